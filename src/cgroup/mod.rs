@@ -1,0 +1,1 @@
+//! Control groups: placement, limits, device rules and statistics.

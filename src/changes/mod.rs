@@ -1,0 +1,1 @@
+//! The changes that an ephemeral container made to its project.

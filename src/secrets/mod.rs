@@ -1,0 +1,1 @@
+//! Finds secrets and replaces them with placeholders.
