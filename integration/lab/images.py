@@ -23,11 +23,15 @@ def tree(image: str) -> Path:
 
 def unpack(image: str, target: Path, user: User) -> None:
     """Makes `target` a writable root file system that belongs to `user`."""
-    if image == "busybox":
-        execute(["cp", "-a", tree(image), target])
-        if user.uid:
-            execute(["chown", "-hR", user.ids, target])
+    if image != "busybox":
+        overlay(image, target, user)
         return
+    execute(["cp", "-a", tree(image), target])
+    if user.uid:
+        execute(["chown", "-hR", user.ids, target])
+
+
+def overlay(image: str, target: Path, user: User) -> None:
     lower, upper, work = view(image, user), target.with_suffix(".upper"), target.with_suffix(".work")
     for directory in (upper, work, target):
         directory.mkdir()
@@ -39,7 +43,7 @@ def unpack(image: str, target: Path, user: User) -> None:
 def view(image: str, user: User) -> Path:
     """A read-only mount of the image, with the owners it would have if `user` had unpacked it."""
     target = LAB / "images" / f"{image}-{user.name}"
-    target.mkdir(parents=True)
+    target.mkdir(parents=True, exist_ok=True)
     if not user.uid:
         execute(["mount", "--bind", "-o", "ro", tree(image), target])
         return target

@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# Recipes for `cached`: the runtimes that hack/bench compares with. Each leaves them in bin/.
+
+# Debian 12's crun is old and fails on a cgroup v2 view, so take Debian 13's, with its own libraries.
+build_debian13() {
+    local libraries loader
+    libraries=/run/lab/cache/${1##*/}/root/usr/lib/$(uname -m)-linux-gnu
+    debian_sources | awk '$3 !~ /-/ { $3 = "trixie"; print }' >"$1/sources.list"
+    as_root mmdebstrap --quiet --mode=root --variant=extract --include=crun trixie "$1/root" "$1/sources.list"
+    mkdir "$1/bin"
+    cp "$1/root/usr/bin/crun" "$1/bin"
+    loader=$(basename "$(patchelf --print-interpreter "$1/bin/crun")")
+    patchelf --set-interpreter "$libraries/$loader" "$1/bin/crun"
+    patchelf --force-rpath --set-rpath "$libraries" "$1/bin/crun"
+}
+
+build_conda() {
+    rmdir "$1"
+    micromamba create --quiet --yes --always-copy --prefix "$1" --channel conda-forge crun runc
+}

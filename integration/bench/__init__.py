@@ -1,0 +1,1 @@
+"""The benchmark that hack/bench runs inside hack/lab."""
