@@ -111,7 +111,10 @@ impl Profile {
     pub fn parse(json: &[u8]) -> Result<Profile> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let json = str::from_utf8(json).context("the profile is not UTF-8 text")?;
-        let profile = serde_json::from_str::<Profile>(json)?.flattened()?;
+        let written = serde_json::from_str::<Profile>(json)?;
+        // Before rules are inherited, so that an error counts rules as the file does.
+        written.add_rules(&mut Rules::new(Verdict::Allow), &[], Abi::NATIVE)?;
+        let profile = written.flattened()?;
         // Reports now what would otherwise fail when a container starts.
         profile.rules(&[], Abi::NATIVE)?;
         Ok(profile)
@@ -159,6 +162,11 @@ impl Profile {
             self.default_errno_ret,
             &self.default_errno,
         )?);
+        self.add_rules(&mut rules, capabilities, native)?;
+        rules.finish()
+    }
+
+    fn add_rules(&self, rules: &mut Rules, capabilities: &[String], native: Abi) -> Result<()> {
         for (position, rule) in self.syscalls.iter().enumerate() {
             let mut add = || {
                 ensure!(
@@ -173,7 +181,7 @@ impl Profile {
             };
             add().with_context(|| format!("rule {}", position + 1))?;
         }
-        rules.finish()
+        Ok(())
     }
 
     /// The comments of the rules in force that name `call`.

@@ -153,6 +153,10 @@ impl Rules {
         let repeats = conditions
             .windows(2)
             .any(|pair| pair[0].argument == pair[1].argument);
+        if !repeats {
+            // To libseccomp an empty mask is no condition, which can leave the rule without any.
+            conditions.retain(|condition| condition.operator != Operator::MaskedEqual(0));
+        }
         for call in calls {
             if repeats {
                 conditions
@@ -304,7 +308,8 @@ impl<'a> AbiRules<'a> {
         };
         self.rules.unconditional[call.index()].or_else(|| {
             let depends = self.rules.conditional.contains(call) || self.operations(call).is_some();
-            (!depends).then(|| self.unlisted(row, Some(call)))
+            let verdict = self.unlisted(row, Some(call));
+            (!depends || verdict != self.rules.default).then_some(verdict)
         })
     }
 

@@ -23,6 +23,9 @@ const SETTLED: [CallSet; 2] = [
     CallSet::numbered_below(Abi::X86, 451),
 ];
 
+/// Later calls that x86-64 numbered among those.
+const LATE: CallSet = CallSet::of("uprobe uretprobe");
+
 /// Named by no stock profile.
 const UNNAMED: CallSet = CallSet::of(
     "_sysctl add_key afs_syscall break create_module ftime get_kernel_syms getpmsg gtty idle lock
@@ -164,7 +167,7 @@ const WITH_CONDITIONS: CallSet = CallSet::of("socket clone personality");
 impl Family {
     fn has_names(&self, rules: &Rules, native: Abi) -> bool {
         let withheld = UNNAMED.union(DENIED).union(self.withheld);
-        let mut required = SETTLED[0].union(SETTLED[1]);
+        let mut required = SETTLED[0].union(SETTLED[1]).without(LATE);
         required = required
             .without(withheld)
             .without(BY_CAPABILITY)

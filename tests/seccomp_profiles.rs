@@ -1,0 +1,463 @@
+//! The built-in profiles, Docker's file format, and what is lifted from an engine's profile.
+
+mod seccomp_support;
+
+use construct_runc::seccomp::{
+    Abi, BUILTIN_PROFILES, Filter, Hardening, Profile, Verdict, admits_netfilter, explain,
+    is_stock, run,
+};
+use libc::{CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
+use seccomp_support::*;
+use serde_json::{Value, json};
+
+const HIGH: u64 = 0xdead_0000_0000;
+const NEW_USER: [u64; 1] = [CLONE_NEWUSER as u64];
+
+/// No engine profile, and each stock one.
+fn engines() -> impl Iterator<Item = Option<Value>> {
+    STOCK
+        .into_iter()
+        .map(|name| Some(fixture(name)))
+        .chain([None])
+}
+
+fn under(name: &str, engine: Option<&Value>) -> Filter {
+    hardened(engine, &Hardening::new(&builtin(name)))
+}
+
+fn ask_ints(filter: &Filter, call: &str, args: [i32; 3]) -> Verdict {
+    ask(filter, call, &args.map(|arg| arg as u64))
+}
+
+#[test]
+fn builtin_profiles_name_real_calls_give_reasons_and_can_be_saved() {
+    for name in BUILTIN_PROFILES {
+        let saved = serde_json::to_value(builtin(name)).unwrap();
+        assert_eq!(
+            Profile::parse(saved.to_string().as_bytes()).unwrap(),
+            builtin(name)
+        );
+        for rule in rules(&saved) {
+            assert!(rule["comment"].is_string(), "{rule}");
+            assert_eq!(
+                names(rule).find(|name| Abi::X86_64.number(name).is_none()),
+                None
+            );
+        }
+    }
+    assert!(Profile::builtin("other").is_none());
+}
+
+#[test]
+fn browsers_get_their_namespaces_under_every_stock_profile() {
+    for engine in engines() {
+        let filter = under("chrome", engine.as_ref());
+        let all = CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC;
+        for call in ["clone", "unshare"] {
+            assert_eq!(ask(&filter, call, &[all as u64]), Verdict::Allow);
+            assert_eq!(
+                ask(&filter, call, &[(all | CLONE_NEWNS) as u64]),
+                Verdict::EPERM
+            );
+        }
+        assert_eq!(ask(&filter, "chroot", &[]), Verdict::Allow);
+        assert_eq!(ask(&filter, "clone3", &[]), Verdict::ENOSYS);
+        assert_eq!(ask(&filter, "mount", &[]), Verdict::EPERM);
+        assert_eq!(ask(&filter, "setns", &[]), Verdict::EPERM);
+        assert_eq!(ask(&filter, "io_uring_setup", &[]), Verdict::ENOSYS);
+    }
+}
+
+#[test]
+fn strict_and_nested_differ_from_chrome_as_documented() {
+    for engine in engines() {
+        let [strict, nested] = ["strict", "nested"].map(|name| under(name, engine.as_ref()));
+        for call in [
+            "clone",
+            "unshare",
+            "ptrace",
+            "chroot",
+            "mount",
+            "pivot_root",
+            "umount2",
+        ] {
+            assert_eq!(ask(&strict, call, &NEW_USER), Verdict::EPERM, "{call}");
+            assert_eq!(
+                ask(&nested, call, &[CLONE_NEWNS as u64]),
+                Verdict::Allow,
+                "{call}"
+            );
+        }
+        assert_eq!(
+            ask(&strict, "clone", &[libc::SIGCHLD as u64]),
+            Verdict::Allow
+        );
+    }
+}
+
+#[test]
+fn only_the_named_calls_are_lifted() {
+    let lifted = "clone unshare chroot mount umount2 pivot_root open_tree move_mount \
+                  mount_setattr fsopen fsconfig fsmount fspick sethostname";
+    for engine in STOCK.map(fixture) {
+        let (alone, merged) = (plain(&engine), under("nested", Some(&engine)));
+        for (call, _) in Abi::NATIVE
+            .calls()
+            .filter(|it| !lifted.split(' ').any(|n| n == it.0))
+        {
+            for args in probes(&[&engine], call) {
+                assert!(!ask(&merged, call, &args).allows() || ask(&alone, call, &args).allows());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_deny_list_of_ours_lifts_nothing() {
+    let open = Profile::parse(br#"{"defaultAction": "SCMP_ACT_ALLOW"}"#).unwrap();
+    let filter = hardened(Some(&fixture("docker26-workspace")), &Hardening::new(&open));
+    assert_eq!(ask(&filter, "unshare", &NEW_USER), Verdict::EPERM);
+}
+
+#[test]
+fn sockets_and_terminals_ignore_high_bits() {
+    let filter = under("chrome", None);
+    for high in [0, HIGH] {
+        assert_eq!(
+            ask(&filter, "ioctl", &[0, high | libc::TIOCSTI]),
+            Verdict::EPERM
+        );
+        assert_eq!(
+            ask(&filter, "ioctl", &[0, high | libc::TIOCLINUX]),
+            Verdict::EPERM
+        );
+        assert_eq!(
+            ask(&filter, "ioctl", &[0, high | libc::TIOCGWINSZ]),
+            Verdict::Allow
+        );
+        assert_eq!(ask(&filter, "socket", &[high | 17, 3]), Verdict::EPERM);
+        assert_eq!(
+            ask(&filter, "socket", &[high | 16, 3, high | 12]),
+            errno(93)
+        );
+        assert_eq!(ask(&filter, "setsockopt", &[3, high, high | 64]), errno(92));
+    }
+}
+
+#[test]
+fn everyday_sockets_work_under_every_stock_profile() {
+    use libc::*;
+    for engine in engines() {
+        let filter = under("chrome", engine.as_ref());
+        for (call, args) in [
+            ("socketpair", [AF_UNIX, SOCK_SEQPACKET, 0]),
+            (
+                "socket",
+                [AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0],
+            ),
+            ("socket", [AF_INET6, SOCK_DGRAM, IPPROTO_UDP]),
+            ("socket", [AF_INET, SOCK_DGRAM, IPPROTO_ICMP]),
+            ("socket", [AF_NETLINK, SOCK_RAW, NETLINK_ROUTE]),
+            ("setsockopt", [3, SOL_UDP, UDP_GRO]),
+            ("setsockopt", [3, SOL_IPV6, IPV6_TCLASS]),
+            ("getsockopt", [3, SOL_SOCKET, 77]),
+        ] {
+            assert_eq!(
+                ask_ints(&filter, call, args),
+                Verdict::Allow,
+                "{call}{args:?}"
+            );
+        }
+        let audit = ask_ints(&filter, "socket", [AF_NETLINK, SOCK_RAW, NETLINK_AUDIT]);
+        assert_eq!(audit, errno(EPROTONOSUPPORT));
+        for args in [
+            [AF_INET, SOCK_RAW, 1],
+            [AF_INET, SOCK_STREAM, 132],
+            [AF_VSOCK, 1, 0],
+        ] {
+            assert_eq!(
+                ask_ints(&filter, "socket", args),
+                Verdict::EPERM,
+                "{args:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn only_the_native_architecture_runs() {
+    let open = Profile::parse(br#"{"defaultAction": "SCMP_ACT_ALLOW"}"#).unwrap();
+    for (abi, expected) in [
+        (Abi::X86, Verdict::KillProcess),
+        (Abi::Arm, Verdict::KillProcess),
+        (Abi::X32, Verdict::ENOSYS),
+        (Abi::Aarch64, Verdict::Allow),
+    ] {
+        let filter = Filter::compile_for(abi.family()[0], None, Some(&Hardening::new(&open)));
+        let (filter, read) = (filter.unwrap().unwrap(), abi.number("read").unwrap());
+        assert_eq!(
+            run(filter.program(), abi.audit_arch(), read, [0; 6]),
+            Some(expected)
+        );
+    }
+}
+
+#[test]
+fn guards_hold_whatever_the_profile_allows() {
+    let open = Profile::parse(br#"{"defaultAction": "SCMP_ACT_ALLOW"}"#).unwrap();
+    let guards = Hardening {
+        deny_setuid_files: true,
+        root_without_setfcap: true,
+        ..Hardening::new(&open)
+    };
+    let filter = hardened(None, &guards);
+    let (creating, temporary) = (libc::O_CREAT as u64, libc::O_TMPFILE as u64);
+    for (call, before) in [
+        ("chmod", &[0][..]),
+        ("fchmod", &[0]),
+        ("fchmodat", &[0, 0]),
+        ("fchmodat2", &[0, 0]),
+        ("creat", &[0]),
+        ("mknod", &[0]),
+        ("mknodat", &[0, 0]),
+        ("open", &[0, creating]),
+        ("openat", &[0, 0, creating]),
+        ("openat", &[0, 0, temporary]),
+    ] {
+        if Abi::NATIVE.number(call).is_some() {
+            assert_eq!(
+                ask(&filter, call, &[before, &[HIGH | 0o4755]].concat()),
+                Verdict::EPERM
+            );
+            assert_eq!(
+                ask(&filter, call, &[before, &[0o3777]].concat()),
+                Verdict::Allow
+            );
+        }
+    }
+    let reading = libc::O_DIRECTORY as u64;
+    assert_eq!(
+        ask(&filter, "openat", &[0, 0, reading, 0o4755]),
+        Verdict::Allow
+    );
+    assert_eq!(ask(&filter, "openat2", &[]), Verdict::ENOSYS);
+    assert_eq!(ask(&filter, "io_uring_setup", &[]), Verdict::ENOSYS);
+    assert_eq!(
+        ask(&filter, "unshare", &[CLONE_NEWPID as u64]),
+        Verdict::EPERM
+    );
+    assert_eq!(ask(&filter, "unshare", &NEW_USER), Verdict::Allow);
+}
+
+#[test]
+fn the_default_program_stays_short() {
+    let chrome = builtin("chrome");
+    let ours = Hardening {
+        deny_setuid_files: true,
+        ..Hardening::new(&chrome)
+    };
+    for engine in engines() {
+        let length = hardened(engine.as_ref(), &ours).program().len();
+        println!("{length} instructions");
+        assert!(length <= 190);
+    }
+}
+
+fn without(mut profile: Value, call: &str) -> Value {
+    for rule in profile["syscalls"].as_array_mut().unwrap() {
+        rule["names"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|name| name != call);
+    }
+    profile
+}
+
+fn with(mut profile: Value, rule: Value) -> Value {
+    profile["syscalls"].as_array_mut().unwrap().push(rule);
+    profile
+}
+
+#[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "the fixtures come from x86-64")]
+fn an_edited_profile_is_not_stock() {
+    assert!(!is_stock(&oci(&fixture("docker20-custom-seccomp"))));
+    for name in STOCK {
+        assert!(is_stock(&oci(&fixture(name))), "{name}");
+        for call in [
+            "mkdir",
+            "ptrace",
+            "clone",
+            "socket",
+            "chown32",
+            "personality",
+        ] {
+            assert!(
+                !is_stock(&oci(&without(fixture(name), call))),
+                "{name} without {call}"
+            );
+        }
+        let on_argument = json!([{"index": 0, "value": 2, "op": "SCMP_CMP_EQ"}]);
+        for rule in [
+            json!({"names": ["unshare"], "action": "SCMP_ACT_ERRNO"}),
+            json!({"names": ["io_uring_setup"], "action": "SCMP_ACT_ERRNO"}),
+            json!({"names": ["chroot"], "action": "SCMP_ACT_KILL"}),
+            json!({"names": ["socket"], "action": "SCMP_ACT_ERRNO", "args": on_argument}),
+            json!({"names": ["swapon"], "action": "SCMP_ACT_ALLOW"}),
+        ] {
+            assert!(
+                !is_stock(&oci(&with(fixture(name), rule.clone()))),
+                "{name} with {rule}"
+            );
+        }
+    }
+    assert!(!is_stock(&oci(&without(
+        fixture("podman5-workspace"),
+        "unshare"
+    ))));
+}
+
+#[test]
+fn a_users_profile_is_never_loosened() {
+    let (chrome, docker) = (builtin("chrome"), fixture("docker26-workspace"));
+    let edited = under("chrome", Some(&without(docker.clone(), "mkdirat")));
+    assert_eq!(ask(&edited, "mkdirat", &[]), Verdict::EPERM);
+    assert_eq!(ask(&edited, "unshare", &NEW_USER), Verdict::EPERM);
+
+    let declared = Hardening {
+        engine_profile_is_custom: true,
+        ..Hardening::new(&chrome)
+    };
+    assert_eq!(
+        ask(&hardened(Some(&docker), &declared), "unshare", &NEW_USER),
+        Verdict::EPERM
+    );
+
+    // Without the capability, this is what --cap-drop gives; with it, the user's own edit.
+    let no_chroot = without(docker, "chroot");
+    assert_eq!(
+        ask(&under("chrome", Some(&no_chroot)), "chroot", &[]),
+        Verdict::Allow
+    );
+    let granted = ["CAP_SYS_CHROOT".to_string()];
+    let ours = Hardening {
+        granted_capabilities: &granted,
+        ..Hardening::new(&chrome)
+    };
+    assert_eq!(
+        ask(&hardened(Some(&no_chroot), &ours), "chroot", &[]),
+        Verdict::EPERM
+    );
+}
+
+#[test]
+fn netfilter_takes_the_capability() {
+    assert!(!admits_netfilter(
+        &builtin("chrome"),
+        &["CAP_NET_RAW".into()]
+    ));
+    assert!(admits_netfilter(
+        &builtin("chrome"),
+        &["CAP_NET_ADMIN".into()]
+    ));
+}
+
+#[test]
+fn dockers_format_is_read_with_its_conditions() {
+    let allow = "SCMP_ACT_ALLOW";
+    let json = json!({
+        "defaultAction": "SCMP_ACT_ERRNO",
+        "defaultErrno": "EACCES",
+        "archMap": [{"architecture": "SCMP_ARCH_RISCV64", "subArchitectures": null}],
+        "syscalls": [
+            {"name": "mseal", "action": allow, "args": null, "includes": {}, "comment": ""},
+            {"names": ["read"], "action": allow, "includes": {"minKernel": "4.8"}},
+            {"names": ["write"], "action": allow, "includes": {"minKernel": "99.0"}},
+            {"names": ["close"], "action": allow, "includes": {"arches": ["amd64", "arm64"]}},
+            {"names": ["dup"], "action": allow, "includes": {"arches": ["s390x"]}},
+            {"names": ["kill"], "action": allow, "includes": {"caps": ["CAP_KILL"]}},
+            {"names": ["tkill"], "action": allow, "includes": {"caps": ["CAP_KILL", "CAP_BPF"]}},
+            {"names": ["bpf"], "action": allow, "excludes": {"caps": ["CAP_KILL", "CAP_BPF"]}},
+        ],
+    });
+    let saved_on_windows = format!("\u{feff}{json:#}").replace('\n', "\r\n");
+    let profile = Profile::parse(saved_on_windows.as_bytes()).unwrap();
+    let kept = ["CAP_KILL".to_string()];
+    let filter = hardened(
+        None,
+        &Hardening {
+            capabilities: &kept,
+            ..Hardening::new(&profile)
+        },
+    );
+    for call in ["mseal", "read", "close", "kill"] {
+        assert_eq!(ask(&filter, call, &[]), Verdict::Allow, "{call}");
+    }
+    for call in ["write", "dup", "tkill", "bpf"] {
+        assert_eq!(ask(&filter, call, &[]), errno(libc::EACCES), "{call}");
+    }
+}
+
+#[test]
+fn mistakes_in_a_file_are_named() {
+    let rule = |rest: &str| {
+        format!(r#"{{"extends": "chrome", "syscalls": [{{"action": "SCMP_ACT_ERRNO"{rest}}}]}}"#)
+    };
+    for (json, cause) in [
+        ("{}".into(), "defaultAction is missing"),
+        (
+            r#"{"extends": "chrom"}"#.into(),
+            "not one of chrome, strict, nested",
+        ),
+        (
+            r#"{"defaultAction": "SCMP_ACT_NOTIFY"}"#.into(),
+            "needs a listener",
+        ),
+        (rule(""), "rule 1: it names no call"),
+        (rule(r#", "name": "Ptrace""#), "in lower case"),
+        (
+            rule(r#", "name": "read", "arg": []"#),
+            "unknown field `arg`",
+        ),
+        (
+            rule(r#", "name": "read", "errno": "EWHAT""#),
+            "rule 1: \"EWHAT\" is not an errno",
+        ),
+        (
+            rule(r#", "name": "read", "includes": {"minKernel": "new"}"#),
+            "minKernel",
+        ),
+    ] {
+        let error = format!("{:#}", Profile::parse(json.as_bytes()).unwrap_err());
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn explanations_agree_with_the_program() {
+    let (chrome, engine) = (builtin("chrome"), fixture("docker26-workspace"));
+    let ours = Hardening {
+        deny_setuid_files: true,
+        ..Hardening::new(&chrome)
+    };
+    let (filter, sent) = (hardened(Some(&engine), &ours), oci(&engine));
+    let why = |call| explain(Some(&sent), Some(&ours), call).unwrap();
+    for (call, _) in Abi::NATIVE.calls() {
+        let outcome = why(call).unwrap().outcome;
+        for args in probes(&[&engine], call) {
+            assert!(outcome.0.contains(&ask(&filter, call, &args)), "{call}");
+        }
+    }
+    assert!(why("no_such_call").is_none());
+    assert!(why("read").unwrap().outcome.always_allowed());
+    assert!(why("unshare").unwrap().lifted);
+    assert_eq!(
+        why("fchmod").unwrap().to_string(),
+        "fchmod: allowed or denied with EPERM, depending on its arguments
+  the engine's profile: allowed
+  construct-runc's profile: allowed or denied with EPERM, depending on its arguments
+    Ordinary use of files.
+    A set-uid file left in the project would be one on the host too. \
+    Set setuid_files = true to allow the bit."
+    );
+}
