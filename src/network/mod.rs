@@ -1,1 +1,113 @@
-//! The network modes.
+//! Network modes, enforced from outside the container.
+//!
+//! A firewall goes into the container's network namespace over netlink. Where names matter, it
+//! also sends DNS and TCP to a confined helper, which decides each query and each connection.
+
+mod entry;
+mod firewall;
+mod helper;
+pub mod inspect;
+mod launch;
+mod netlink;
+mod nft;
+pub mod query;
+mod ranges;
+mod refusals;
+mod routes;
+mod rules;
+mod scope;
+
+use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use firewall::Firewall;
+pub use helper::main as helper_main;
+use launch::{Helper, Order};
+pub use refusals::{Refusal, refusals};
+pub use rules::{Answer, Mode, Rules};
+
+/// The network namespace that the engine asked for.
+#[derive(Clone, Copy, Debug)]
+pub enum Namespace<'a> {
+    New,
+    Joined(&'a Path),
+    Host,
+}
+
+/// A container whose first process has its namespaces and its root, and has run no user code.
+pub struct Target<'a> {
+    pub id: &'a str,
+    pub pid: i32,
+    pub pidfd: BorrowedFd<'a>,
+    pub namespace: Namespace<'a>,
+    pub annotations: Option<&'a HashMap<String, String>>,
+    pub state_dir: &'a Path,
+    /// The directory of the cgroup v2 that holds the container's processes and no others.
+    pub cgroup_v2: Option<&'a Path>,
+    pub refusal_log: &'a Path,
+    /// No engine will connect the namespace, so allowed traffic leaves through the runtime's own.
+    pub upstream_is_ours: bool,
+}
+
+/// What `enforce` left in place.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Enforcement {
+    helper: Option<Helper>,
+    /// Set where the namespace outlives the container, and with it our table.
+    table: Option<LastingTable>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct LastingTable {
+    namespace: PathBuf,
+    name: String,
+}
+
+/// Puts the rules in force. When this returns, nothing that they forbid can leave.
+pub fn enforce(rules: &Rules, target: &Target) -> Result<Enforcement> {
+    apply(rules, target).with_context(|| format!("enforce network = {}", rules.mode()))
+}
+
+fn apply(rules: &Rules, target: &Target) -> Result<Enforcement> {
+    rules.check(target.namespace)?;
+    if target.upstream_is_ours && rules.mode() == Mode::Offline {
+        return Ok(Enforcement::default());
+    }
+    let firewall = Firewall::new(scope::choose(target)?, target.upstream_is_ours)?;
+    let table = match target.namespace {
+        Namespace::Joined(path) => Some(LastingTable {
+            namespace: path.to_owned(),
+            name: firewall.table(),
+        }),
+        _ => None,
+    };
+    let order = Order::new(rules, firewall, target);
+    // An ordinary user must first enter the container's user namespace, and there is no way back.
+    if order.serves() || !scope::privileged()? {
+        let helper = launch::start(&order, target.pidfd)?;
+        return Ok(Enforcement { helper, table });
+    }
+    order.firewall.install_alone(rules, target.pidfd)?;
+    Ok(Enforcement {
+        helper: None,
+        table,
+    })
+}
+
+impl Enforcement {
+    /// Removes what `enforce` left. Call it once the container's processes are gone.
+    pub fn release(&self) -> Result<()> {
+        if let Some(helper) = &self.helper {
+            helper.stop().context("stop the network helper")?;
+        }
+        let Some(table) = &self.table else {
+            return Ok(());
+        };
+        firewall::remove(&table.namespace, &table.name)
+            .with_context(|| format!("remove the firewall from {}", table.namespace.display()))
+    }
+}

@@ -2,4 +2,5 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod net;
 pub mod seccomp;

@@ -1,0 +1,247 @@
+//! The rules, and every decision that follows from them. No side effects.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::entry::{self, Domain, Host};
+use super::ranges;
+
+const MAX_DOMAINS: usize = 10_000;
+/// The firewall is installed with one netlink message, which must fit a socket's buffer.
+const MAX_NETWORKS: usize = 2_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Permissive,
+    Strict,
+    Offline,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Permissive => "permissive",
+            Self::Strict => "strict",
+            Self::Offline => "offline",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rules {
+    mode: Mode,
+    allowed_domains: Vec<Domain>,
+    pub(super) allowed_ips: Vec<IpNet>,
+    blocked_domains: Vec<Domain>,
+    pub(super) blocked_ips: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Answer {
+    pub allowed: bool,
+    /// The rule that decides, as a phrase.
+    pub rule: String,
+    /// `KEY=VALUE`: the mode to choose, or the entry to add to a list.
+    pub remedy: Option<String>,
+}
+
+impl Answer {
+    fn allow(rule: impl Into<String>) -> Self {
+        Self {
+            allowed: true,
+            rule: rule.into(),
+            remedy: None,
+        }
+    }
+
+    pub(super) fn refuse(rule: impl Into<String>, remedy: Option<String>) -> Self {
+        Self {
+            allowed: false,
+            rule: rule.into(),
+            remedy,
+        }
+    }
+
+    pub(super) fn needs_listing(address: IpAddr, rule: impl Into<String>) -> Self {
+        Self::refuse(rule, Some(format!("allowed_ips={address}")))
+    }
+}
+
+impl Rules {
+    /// `None` means that there is nothing to enforce.
+    pub fn parse(
+        mode: Mode,
+        allowed_domains: &[String],
+        allowed_ips: &[String],
+        blocked_domains: &[String],
+        blocked_ips: &[String],
+    ) -> Result<Option<Self>> {
+        let rules = Self {
+            mode,
+            allowed_domains: list(
+                "allowed_domains",
+                allowed_domains,
+                MAX_DOMAINS,
+                Domain::parse,
+            )?,
+            allowed_ips: list("allowed_ips", allowed_ips, MAX_NETWORKS, entry::network)?,
+            blocked_domains: list(
+                "blocked_domains",
+                blocked_domains,
+                MAX_DOMAINS,
+                Domain::parse,
+            )?,
+            blocked_ips: list("blocked_ips", blocked_ips, MAX_NETWORKS, entry::network)?,
+        };
+        let open = mode == Mode::Permissive
+            && rules.blocked_domains.is_empty()
+            && rules.blocked_ips.is_empty();
+        Ok((!open).then_some(rules))
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// Whether the container may reach `HOST`, `HOST:PORT`, an address or a URL's host.
+    pub fn why(&self, host_or_address: &str) -> Result<Answer> {
+        let text = host_or_address.trim();
+        let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+        let authority = match scheme {
+            "" => rest,
+            _ => rest.split(['/', '?', '#']).next().unwrap_or(rest),
+        };
+        let (host, port) = entry::authority(authority.rsplit('@').next().unwrap_or(authority))
+            .with_context(|| format!("{text:?} is not a host name or an address"))?;
+        let port = port.or(match scheme {
+            "http" => Some(80),
+            "https" => Some(443),
+            "ssh" => Some(22),
+            _ => None,
+        });
+        let inside = match &host {
+            Host::Name(name) => name == "localhost",
+            Host::Address(address) => address.is_loopback(),
+        };
+        Ok(match self.mode {
+            _ if inside => Answer::allow("loopback stays inside the container"),
+            Mode::Offline => Answer::refuse("network = offline", Some("network=strict".into())),
+            _ => self.host(&host, port),
+        })
+    }
+
+    pub(super) fn judges_names(&self) -> bool {
+        match self.mode {
+            Mode::Permissive => !self.blocked_domains.is_empty(),
+            Mode::Strict => true,
+            Mode::Offline => false,
+        }
+    }
+
+    pub(super) fn host(&self, host: &Host, port: Option<u16>) -> Answer {
+        match host {
+            Host::Name(name) => self.name(name, port),
+            Host::Address(address) => self.address(*address),
+        }
+    }
+
+    /// With no port: whether the name may be looked up, which it may if any port is open.
+    pub(super) fn name(&self, name: &str, port: Option<u16>) -> Answer {
+        if let Some(refusal) = self.blocked_name(name, port) {
+            return refusal;
+        }
+        if self.mode == Mode::Permissive {
+            return Answer::allow("network = permissive, and no block list names it");
+        }
+        let mut covering = self.allowed_domains.iter().filter(|d| d.covers(name));
+        let fits = |d: &&Domain| port.is_none() || d.port.is_none() || d.port == port;
+        match (covering.clone().find(fits), covering.next(), port) {
+            (Some(domain), ..) => Answer::allow(format!("allowed_domains has {domain}")),
+            (None, Some(other), Some(port)) => Answer::refuse(
+                format!("allowed_domains has {other}, but not port {port}"),
+                Some(format!("allowed_domains={name}:{port}")),
+            ),
+            _ => Answer::refuse(
+                "not in allowed_domains",
+                Some(format!("allowed_domains={name}")),
+            ),
+        }
+    }
+
+    pub(super) fn blocked_name(&self, name: &str, port: Option<u16>) -> Option<Answer> {
+        self.blocked_domains
+            .iter()
+            .find(|d| d.covers(name) && (d.port.is_none() || d.port == port))
+            .map(|domain| Answer::refuse(format!("blocked_domains has {domain}"), None))
+    }
+
+    /// Whether the address is open by itself, with no name leading to it.
+    pub(super) fn address(&self, address: IpAddr) -> Answer {
+        let address = address.to_canonical();
+        if let Some(net) = holder(&self.blocked_ips, address) {
+            return Answer::refuse(format!("blocked_ips has {net}"), None);
+        }
+        if self.mode == Mode::Permissive {
+            return Answer::allow("network = permissive, and no block list names it");
+        }
+        match (holder(&self.allowed_ips, address), ranges::special(address)) {
+            (Some(net), _) => Answer::allow(format!("allowed_ips has {net}")),
+            (None, Some(kind)) => {
+                Answer::needs_listing(address, format!("{kind}, not in allowed_ips"))
+            }
+            (None, None) => Answer::needs_listing(address, "not in allowed_ips"),
+        }
+    }
+
+    /// Whether an allowed name that resolves to this address opens it.
+    pub(super) fn name_can_open(&self, address: IpAddr) -> bool {
+        ranges::special(address).is_none()
+            && holder(&self.blocked_ips, address.to_canonical()).is_none()
+    }
+
+    /// Decides a TCP connection. `names` have resolved to the address; `of_host` says that the
+    /// address is the host's own or a gateway's.
+    pub fn connection(&self, to: SocketAddr, names: &[String], of_host: bool) -> Answer {
+        let direct = self.address(to.ip());
+        if direct.allowed || !self.name_can_open(to.ip()) {
+            return direct;
+        }
+        if of_host {
+            return Answer::needs_listing(to.ip(), "the host or a gateway, not in allowed_ips");
+        }
+        names
+            .iter()
+            .map(|name| self.name(name, Some(to.port())))
+            .max_by_key(|answer| answer.allowed)
+            .unwrap_or(direct)
+    }
+}
+
+fn holder(nets: &[IpNet], address: IpAddr) -> Option<&IpNet> {
+    nets.iter().find(|net| net.contains(&address))
+}
+
+fn list<T>(
+    key: &str,
+    entries: &[String],
+    limit: usize,
+    parse: fn(&str) -> Result<T>,
+) -> Result<Vec<T>> {
+    ensure!(
+        entries.len() <= limit,
+        "{key} has {} entries; the limit is {limit}",
+        entries.len()
+    );
+    entries
+        .iter()
+        .map(|text| text.trim())
+        .filter(|text| !text.is_empty())
+        .map(|text| parse(text).with_context(|| format!("{key}: {text:?}")))
+        .collect()
+}
