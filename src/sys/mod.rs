@@ -2,5 +2,6 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod kill;
 pub mod net;
 pub mod seccomp;

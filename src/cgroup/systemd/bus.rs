@@ -1,0 +1,231 @@
+//! A blocking connection to systemd's manager.
+//!
+//! zbus encodes and decodes the messages. Its own connection would start threads, which a process
+//! that is about to clone must not have.
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fmt, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::net::SendFlags;
+use serde::{Deserialize, Serialize};
+use zbus::address::transport::{Transport, UnixSocket};
+use zbus::message::{PrimaryHeader, Type};
+use zbus::{Address, DynamicType, Message, OwnedObjectPath, OwnedVariant};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const SYSTEMD: &str = "org.freedesktop.systemd1";
+const OBJECT: &str = "/org/freedesktop/systemd1";
+const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+
+/// How to reach a manager.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Endpoint {
+    /// Its own socket, which saves the hop through a bus.
+    Private(PathBuf),
+    /// A D-Bus address.
+    Bus(String),
+}
+
+impl Endpoint {
+    pub fn system() -> Option<Endpoint> {
+        Endpoint::under("/run".as_ref(), "dbus/system_bus_socket", None)
+    }
+
+    pub fn user() -> Option<Endpoint> {
+        let address = env::var("DBUS_SESSION_BUS_ADDRESS")
+            .ok()
+            .filter(|it| !it.is_empty());
+        match env::var_os("XDG_RUNTIME_DIR") {
+            Some(dir) => Endpoint::under(dir.as_ref(), "bus", address),
+            None => address.map(Endpoint::Bus),
+        }
+    }
+
+    fn under(dir: &Path, bus: &str, address: Option<String>) -> Option<Endpoint> {
+        let (private, bus) = (dir.join("systemd/private"), dir.join(bus));
+        if private.exists() {
+            return Some(Endpoint::Private(private));
+        }
+        let found = || bus.exists().then(|| format!("unix:path={}", bus.display()));
+        address.or_else(found).map(Endpoint::Bus)
+    }
+
+    fn socket(&self) -> Result<SocketAddr> {
+        let address: Address = match self {
+            Endpoint::Private(path) => return Ok(SocketAddr::from_pathname(path)?),
+            Endpoint::Bus(address) => address.parse()?,
+        };
+        let Transport::Unix(unix) = address.transport() else {
+            bail!("not a Unix socket");
+        };
+        Ok(match unix.path() {
+            UnixSocket::File(path) => SocketAddr::from_pathname(path)?,
+            UnixSocket::Abstract(name) => SocketAddr::from_abstract_name(name.as_bytes())?,
+            _ => bail!("not a socket to connect to"),
+        })
+    }
+}
+
+/// An error that systemd answered with.
+#[derive(Debug)]
+pub struct Refusal {
+    name: String,
+    text: String,
+}
+
+impl Refusal {
+    /// Whether `error` is systemd's error `name`, such as `NoSuchUnit`.
+    pub fn is(error: &anyhow::Error, name: &str) -> bool {
+        let refusal = error.downcast_ref::<Refusal>();
+        refusal.is_some_and(|it| it.name.rsplit('.').next() == Some(name))
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} ({})", self.text, self.name)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub struct Manager {
+    stream: BufReader<UnixStream>,
+    /// Each job that ended while we waited for something else, and its result.
+    finished: Vec<(OwnedObjectPath, String)>,
+}
+
+impl Manager {
+    pub fn connect(endpoint: &Endpoint) -> Result<Manager> {
+        let place = match endpoint {
+            Endpoint::Private(path) => path.to_string_lossy(),
+            Endpoint::Bus(address) => address.into(),
+        };
+        Manager::open(endpoint).with_context(|| format!("connect to systemd at {place}"))
+    }
+
+    fn open(endpoint: &Endpoint) -> Result<Manager> {
+        let stream = UnixStream::connect_addr(&endpoint.socket()?)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut manager = Manager {
+            stream: BufReader::new(stream),
+            finished: Vec::new(),
+        };
+        // Claiming no uid lets the peer use the socket's, which is right in a user namespace too.
+        manager.send(b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n")?;
+        for expected in ["DATA", "OK"] {
+            let mut line = String::new();
+            manager.stream.read_line(&mut line)?;
+            ensure!(
+                line.starts_with(expected),
+                "authentication failed: {line:?}"
+            );
+        }
+        if let Endpoint::Bus(_) = endpoint {
+            let to_bus = |method| {
+                let call = Message::method_call("/org/freedesktop/DBus", method);
+                call.destination("org.freedesktop.DBus")
+                    .interface("org.freedesktop.DBus")
+            };
+            let rule = format!("type='signal',sender='{SYSTEMD}',member='JobRemoved'");
+            manager.exchange(&to_bus("Hello").build(&())?)?;
+            manager.exchange(&to_bus("AddMatch").build(&rule)?)?;
+        }
+        Ok(manager)
+    }
+
+    pub fn call(&mut self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message> {
+        self.call_on(MANAGER, method, body)
+    }
+
+    fn call_on(
+        &mut self,
+        interface: &str,
+        method: &str,
+        body: &(impl Serialize + DynamicType),
+    ) -> Result<Message> {
+        let call = Message::method_call(OBJECT, method).destination(SYSTEMD);
+        self.exchange(&call.interface(interface).build(body)?)
+    }
+
+    /// A property of the manager that is a string.
+    pub fn property(&mut self, name: &str) -> Result<String> {
+        let reply = self.call_on("org.freedesktop.DBus.Properties", "Get", &(MANAGER, name))?;
+        Ok(reply.body().deserialize::<OwnedVariant>()?.try_into()?)
+    }
+
+    /// Calls a method that queues a job, and waits for the job's result, such as `done`.
+    pub fn run_job(
+        &mut self,
+        method: &str,
+        body: &(impl Serialize + DynamicType),
+    ) -> Result<String> {
+        let job: OwnedObjectPath = self.call(method, body)?.body().deserialize()?;
+        loop {
+            if let Some((_, result)) = self.finished.drain(..).find(|it| it.0 == job) {
+                return Ok(result);
+            }
+            self.receive()?;
+        }
+    }
+
+    fn exchange(&mut self, call: &Message) -> Result<Message> {
+        self.send(call.data())?;
+        loop {
+            let message = self.receive()?;
+            let header = message.header();
+            if header.reply_serial() != Some(call.primary_header().serial_num()) {
+                continue;
+            }
+            if let Some(name) = header.error_name() {
+                let text = message.body().deserialize().unwrap_or_default();
+                let name = name.to_string();
+                bail!(Refusal { name, text });
+            }
+            return Ok(message.clone());
+        }
+    }
+
+    fn send(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let send = || rustix::net::send(self.stream.get_ref(), bytes, SendFlags::NOSIGNAL);
+            bytes = &bytes[rustix::io::retry_on_intr(send)?..];
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self) -> Result<Message> {
+        const FIXED_HEADER: usize = 16;
+        let mut bytes = vec![0; FIXED_HEADER];
+        self.read(&mut bytes)?;
+        let (_, length) = PrimaryHeader::parse_with_len(&bytes)?;
+        bytes.resize(length.max(FIXED_HEADER), 0);
+        self.read(&mut bytes[FIXED_HEADER..])?;
+        let message = Message::from_parts(bytes, &mut Vec::new())?;
+        if message.message_type() == Type::Signal
+            && message
+                .header()
+                .member()
+                .is_some_and(|it| it == "JobRemoved")
+        {
+            let (_, job, _, result): (u32, _, String, _) = message.body().deserialize()?;
+            self.finished.push((job, result));
+        }
+        Ok(message)
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Result<()> {
+        match self.stream.read_exact(buffer) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                bail!("systemd did not answer within {PATIENCE:?}")
+            }
+            result => result.context("read systemd's answer"),
+        }
+    }
+}
