@@ -15,7 +15,9 @@ mod limits;
 pub mod notation;
 mod processes;
 mod settings;
+mod stats;
 mod systemd;
+mod watch;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -30,6 +32,7 @@ use layout::Version;
 use limits::Pairs;
 use settings::Setting;
 use systemd::Unit;
+pub use watch::{Event, Watch};
 
 /// What the spec and the command line ask of the cgroup.
 #[derive(Clone, Copy)]
