@@ -101,7 +101,7 @@ proptest! {
     fn a_verdict_comes_from_a_matching_rule_or_the_default(profile in profile()) {
         let Ok(filter) = compile(&profile) else { return Err(TestCaseError::reject("conflict")) };
         for call in native_calls(&profile) {
-            for args in probes(&[&profile], call).into_iter().take(400) {
+            for args in probes(&[&profile], call).take(400) {
                 let verdict = filter.verdict(call, args).unwrap();
                 prop_assert!(model(&profile, call, args).contains(&verdict), "{call}{args:x?}");
             }
@@ -125,7 +125,7 @@ proptest! {
             std::env::consts::ARCH.try_into().unwrap(),
         );
         let (ours, theirs) = (plain(&profile), BpfProgram::try_from(theirs.unwrap()).unwrap());
-        for args in probes(&[&profile], "ioctl").into_iter().take(2000) {
+        for args in probes(&[&profile], "ioctl").take(2000) {
             let expected = run(&theirs, Abi::NATIVE.audit_arch(), libc::SYS_ioctl as u32, args);
             prop_assert_eq!(ours.verdict("ioctl", args), expected, "{:x?}", args);
         }
@@ -139,7 +139,7 @@ proptest! {
         let profile = Profile::parse(mine.to_string().as_bytes()).unwrap();
         let merged = hardened(Some(&engine), &Hardening::new(&profile));
         for call in CALLS.iter().chain(&["getpid", "mseal"]) {
-            for args in probes(&[&engine, &mine], call).into_iter().take(400) {
+            for args in probes(&[&engine, &mine], call).take(400) {
                 let both = second.verdict(call, args).zip(first.verdict(call, args));
                 let expected = both.map(|(ours, engines)| ours.stricter(engines));
                 prop_assert_eq!(merged.verdict(call, args), expected, "{}{:x?}", call, args);

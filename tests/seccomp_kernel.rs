@@ -107,6 +107,19 @@ fn each_profile_allows_its_own_namespaces() {
 }
 
 #[test]
+fn bubblewrap_works_under_nested() {
+    let bwrap = || succeeds("bwrap --unshare-all --hostname box --ro-bind / / --dev /dev true");
+    if !bwrap() {
+        return eprintln!("skipped: bubblewrap is missing, or cannot run for this user");
+    }
+    // With set-uid files allowed: bubblewrap 0.12 has no fallback for openat2.
+    let docker = fixture("docker26-workspace");
+    let filter = |name| hardened(Some(&docker), &Hardening::new(&builtin(name)));
+    assert!(under(&filter("nested"), bwrap));
+    assert!(!under(&filter("chrome"), bwrap));
+}
+
+#[test]
 fn a_killing_rule_ends_the_process_with_sigsys() {
     let rule = json!({"names": ["sync", "syncfs"], "action": "SCMP_ACT_KILL_PROCESS"});
     let filter = plain(&json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}));

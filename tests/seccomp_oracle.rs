@@ -113,10 +113,10 @@ fn compare(profile: &Value, ours: &Filter, native: Abi, abis: &[Abi]) -> usize {
             let cases = match name {
                 "socketcall" | "ipc" => ["socket", "bind", "accept", "shmget", "semop"]
                     .iter()
-                    .flat_map(|call| probes(&[profile], call).into_iter().take(200))
+                    .flat_map(|call| probes(&[profile], call).take(200))
                     .flat_map(|[_, b, c, d, e, f]| (0..26).map(move |a| [a, b, c, d, e, f]))
                     .collect(),
-                _ if named.contains(&name) => probes(&[profile], name),
+                _ if named.contains(&name) => probes(&[profile], name).collect(),
                 _ => vec![[0; 6]],
             };
             for args in cases {

@@ -62,7 +62,7 @@ pub fn reason(call: Call) -> &'static str {
          there. Refusing a new PID namespace makes it fall back."
     } else if HIDE_THE_MODE.contains(call) {
         "This call could create a set-uid file without the filter seeing the mode. \
-         Set setuid_files = true to lift this."
+         For a program that has no fallback, such as bubblewrap 0.12, set setuid_files = true."
     } else {
         "A set-uid file left in the project would be one on the host too. \
          Set setuid_files = true to allow the bit."

@@ -8,7 +8,7 @@ use oci_spec::runtime::{LinuxSeccomp, LinuxSeccompAction};
 
 use super::calls::{Abi, Call, CallSet};
 use super::rules::Operator::{Above, Below, Equal, MaskedEqual, NotEqual};
-use super::rules::{Condition, Rules};
+use super::rules::{Condition, Operator, Rules};
 use super::verdict::Verdict;
 
 /// Lifted from a stock profile where ours allows them by name: what browsers and bubblewrap need.
@@ -62,7 +62,7 @@ struct Family {
     clone: &'static [Variant],
 }
 
-const fn when(argument: u8, operator: super::rules::Operator, value: u64) -> Condition {
+const fn when(argument: u8, operator: Operator, value: u64) -> Condition {
     Condition::new(argument, operator, value)
 }
 
@@ -77,11 +77,11 @@ const PERSONALITIES: Variant = &[
     (ALLOW, &[when(0, Equal, 0xffff_ffff)]),
 ];
 
-/// Docker from 20.10, and containerd (Kubernetes' RuntimeDefault) once it allowed ptrace.
+/// Docker from 20.10, and containerd (Kubernetes' RuntimeDefault) from 1.6.7.
 const DOCKER: Family = Family {
     default: Verdict::EPERM,
     denial: Verdict::ENOSYS,
-    deniable: CallSet::of("clone3"),
+    deniable: CallSet::of("clone3 socketcall"),
     withheld: CallSet::of(
         "keyctl pivot_root query_module readdir sigaction signal sigpending sigsuspend",
     ),

@@ -1,7 +1,7 @@
 //! Profiles and probes shared by the seccomp tests.
 #![allow(dead_code)]
 
-use construct_runc::seccomp::{Filter, Hardening, Profile, Verdict};
+use construct_runc::seccomp::{Abi, Filter, Hardening, Profile, Verdict};
 use oci_spec::runtime::LinuxSeccomp;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -23,7 +23,16 @@ pub fn fixture(name: &str) -> Value {
         env!("CARGO_MANIFEST_DIR")
     );
     let mut spec: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    spec["linux"]["seccomp"].take()
+    let mut profile = spec["linux"]["seccomp"].take();
+    // The specs come from x86-64; on another machine the engine would list that one's ABIs.
+    if let Some(listed) = profile.get_mut("architectures") {
+        *listed = Abi::NATIVE
+            .family()
+            .iter()
+            .map(|abi| json!(abi.arch()))
+            .collect();
+    }
+    profile
 }
 
 pub fn oci(profile: &Value) -> LinuxSeccomp {
@@ -71,7 +80,7 @@ pub fn conditions(rule: &Value) -> &[Value] {
 }
 
 /// Argument lists on and around every value that the profiles compare `call`'s arguments with.
-pub fn probes(profiles: &[&Value], call: &str) -> Vec<[u64; 6]> {
+pub fn probes(profiles: &[&Value], call: &str) -> impl Iterator<Item = [u64; 6]> + use<> {
     let mut values: [Vec<u64>; 6] = std::array::from_fn(|_| vec![0]);
     let all = profiles.iter().flat_map(|profile| rules(profile));
     for condition in all
@@ -96,16 +105,14 @@ pub fn probes(profiles: &[&Value], call: &str) -> Vec<[u64; 6]> {
     }
     let combinations: usize = values.iter().map(Vec::len).product();
     // A stride that shares no factor with the count visits distinct, well-spread combinations.
-    (0..combinations.min(20_000))
-        .map(|step| {
-            let mut rest = step * 1_000_003 % combinations;
-            values.each_ref().map(|values| {
-                let value = values[rest % values.len()];
-                rest /= values.len();
-                value
-            })
+    (0..combinations.min(20_000)).map(move |step| {
+        let mut rest = step * 1_000_003 % combinations;
+        values.each_ref().map(|values| {
+            let value = values[rest % values.len()];
+            rest /= values.len();
+            value
         })
-        .collect()
+    })
 }
 
 /// The same cases on every run. PROPTEST_CASES raises their number.
