@@ -17,4 +17,6 @@ build_debian13() {
 build_conda() {
     rmdir "$1"
     micromamba create --quiet --yes --always-copy --prefix "$1" --channel conda-forge crun runc
+    # The lab's path to the cache, which a user without root can reach too.
+    patchelf --force-rpath --set-rpath "/run/lab/cache/${1##*/}/lib" "$1"/bin/{crun,runc} "$1"/lib/libcrun.so.0
 }

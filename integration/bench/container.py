@@ -45,7 +45,7 @@ class Spawner:
 
     def __call__(self, *argv: str) -> None:
         if os.waitpid(os.posix_spawn(argv[0], argv, self._env, file_actions=self._files), 0)[1]:
-            raise Failed(f"{' '.join(argv)}: {self.last_line()}")
+            raise Failed(self.last_line())
 
     def last_line(self) -> str:
         size = os.fstat(self._output).st_size

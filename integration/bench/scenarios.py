@@ -82,7 +82,7 @@ def parallel(runtime: Runtime) -> Samples:
 
     def hundred() -> None:
         if any([os.waitpid(pid, 0)[1] for pid in [work(lane) for lane in range(8)]]):
-            raise Failed("; ".join(container.spawn.last_line() for container in containers))
+            raise Failed(max(container.spawn.last_line() for container in containers))
 
     yield partial(timed, hundred)
 
@@ -108,6 +108,7 @@ def on_running(runtime: Runtime, args: str, count: int = 1) -> Samples:
 
 def peak_memory(runtime: Runtime) -> Samples:
     container = Container(runtime)
+    container.run()
 
     def sample() -> float:
         # Through time(1): a child of ours would start with this interpreter's high-water mark.

@@ -42,8 +42,9 @@ class Engine:
             with tarfile.open(archive, "w") as tar:
                 tar.addfile(tarfile.TarInfo(name))
             lines = [f"ENV {images.PATH}", *changes]
-            self.cli("import", *(f"--change={line}" for line in lines), archive, name)
-            layer = self.cli("image", "inspect", "--format={{.GraphDriver.Data.UpperDir}}", name).out
+            execute([self.program, "import", *(f"--change={line}" for line in lines), archive, name], user=self.user)
+            inspect = [self.program, "image", "inspect", "--format={{.GraphDriver.Data.UpperDir}}", name]
+            layer = execute(inspect, user=self.user).out
             shutil.rmtree(layer)
             os.symlink(images.view(base or name, self.user), layer)
             self._images.add(name)
@@ -156,7 +157,7 @@ runtime_supports_json = {json.dumps([*PROFILES, RUNC])}
 
     @property
     def placement(self) -> list[str]:
-        """Keeps a container, pod or build beneath the lab's cgroup."""
+        """Keeps a container or pod beneath the lab's cgroup."""
         return [] if self.user.uid else [f"--cgroup-parent={CGROUP}"]
 
     def _run(self, runtime: str, options: list[str]) -> list[str]:
