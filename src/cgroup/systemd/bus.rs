@@ -3,6 +3,7 @@
 //! zbus encodes and decodes the messages. Its own connection would start threads, which a process
 //! that is about to clone must not have.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
@@ -13,9 +14,11 @@ use std::{env, fmt, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::net::SendFlags;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zbus::address::transport::{Transport, UnixSocket};
-use zbus::message::{PrimaryHeader, Type};
+use zbus::message::PrimaryHeader;
+use zbus::wire::serialized::{self, Data};
 use zbus::{Address, DynamicType, Message, OwnedObjectPath, OwnedVariant};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -95,6 +98,36 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+const MEMBER: u8 = 3;
+const ERROR_NAME: u8 = 4;
+const REPLY_SERIAL: u8 = 5;
+
+/// A reply or a signal. It is no `zbus::Message`, which demands a unique name as the sender: on its
+/// own socket systemd signs with its well-known name.
+pub struct Received {
+    fields: HashMap<u8, OwnedVariant>,
+    body: Data<'static, 'static>,
+}
+
+impl Received {
+    fn decode(mut bytes: Vec<u8>, header: &PrimaryHeader) -> Result<Received> {
+        let context = serialized::Context::new(header.endian_sig().into(), 0);
+        let body = bytes.split_off(bytes.len().saturating_sub(header.body_len() as usize));
+        let ((_, _, _, fields), _): ((u32, u32, u32, _), _) =
+            Data::new(bytes, context).deserialize()?;
+        let body = Data::new(body, context);
+        Ok(Received { fields, body })
+    }
+
+    fn field<T: TryFrom<OwnedVariant>>(&self, code: u8) -> Option<T> {
+        self.fields.get(&code)?.try_clone().ok()?.try_into().ok()
+    }
+
+    fn body<T: DeserializeOwned + zbus::Type>(&self) -> Result<T> {
+        Ok(self.body.deserialize()?.0)
+    }
+}
+
 pub struct Manager {
     stream: BufReader<UnixStream>,
     /// Each job that ended while we waited for something else, and its result.
@@ -140,7 +173,11 @@ impl Manager {
         Ok(manager)
     }
 
-    pub fn call(&mut self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message> {
+    pub fn call(
+        &mut self,
+        method: &str,
+        body: &(impl Serialize + DynamicType),
+    ) -> Result<Received> {
         self.call_on(MANAGER, method, body)
     }
 
@@ -149,7 +186,7 @@ impl Manager {
         interface: &str,
         method: &str,
         body: &(impl Serialize + DynamicType),
-    ) -> Result<Message> {
+    ) -> Result<Received> {
         let call = Message::method_call(OBJECT, method).destination(SYSTEMD);
         self.exchange(&call.interface(interface).build(body)?)
     }
@@ -157,7 +194,7 @@ impl Manager {
     /// A property of the manager that is a string.
     pub fn property(&mut self, name: &str) -> Result<String> {
         let reply = self.call_on("org.freedesktop.DBus.Properties", "Get", &(MANAGER, name))?;
-        Ok(reply.body().deserialize::<OwnedVariant>()?.try_into()?)
+        Ok(reply.body::<OwnedVariant>()?.try_into()?)
     }
 
     /// Calls a method that queues a job, and waits for the job's result, such as `done`.
@@ -166,7 +203,7 @@ impl Manager {
         method: &str,
         body: &(impl Serialize + DynamicType),
     ) -> Result<String> {
-        let job: OwnedObjectPath = self.call(method, body)?.body().deserialize()?;
+        let job: OwnedObjectPath = self.call(method, body)?.body()?;
         loop {
             if let Some((_, result)) = self.finished.drain(..).find(|it| it.0 == job) {
                 return Ok(result);
@@ -175,20 +212,18 @@ impl Manager {
         }
     }
 
-    fn exchange(&mut self, call: &Message) -> Result<Message> {
+    fn exchange(&mut self, call: &Message) -> Result<Received> {
         self.send(call.data())?;
         loop {
             let message = self.receive()?;
-            let header = message.header();
-            if header.reply_serial() != Some(call.primary_header().serial_num()) {
+            if message.field(REPLY_SERIAL) != Some(call.primary_header().serial_num().get()) {
                 continue;
             }
-            if let Some(name) = header.error_name() {
-                let text = message.body().deserialize().unwrap_or_default();
-                let name = name.to_string();
+            if let Some(name) = message.field(ERROR_NAME) {
+                let text = message.body().unwrap_or_default();
                 bail!(Refusal { name, text });
             }
-            return Ok(message.clone());
+            return Ok(message);
         }
     }
 
@@ -200,21 +235,19 @@ impl Manager {
         Ok(())
     }
 
-    fn receive(&mut self) -> Result<Message> {
+    fn receive(&mut self) -> Result<Received> {
         const FIXED_HEADER: usize = 16;
         let mut bytes = vec![0; FIXED_HEADER];
         self.read(&mut bytes)?;
-        let (_, length) = PrimaryHeader::parse_with_len(&bytes)?;
+        let (header, length) = PrimaryHeader::parse_with_len(&bytes)?;
         bytes.resize(length.max(FIXED_HEADER), 0);
         self.read(&mut bytes[FIXED_HEADER..])?;
-        let message = Message::from_parts(bytes, &mut Vec::new())?;
-        if message.message_type() == Type::Signal
-            && message
-                .header()
-                .member()
-                .is_some_and(|it| it == "JobRemoved")
+        let message = Received::decode(bytes, &header)?;
+        if message
+            .field::<String>(MEMBER)
+            .is_some_and(|it| it == "JobRemoved")
         {
-            let (_, job, _, result): (u32, _, String, _) = message.body().deserialize()?;
+            let (_, job, _, result): (u32, _, String, _) = message.body()?;
             self.finished.push((job, result));
         }
         Ok(message)
