@@ -1,1 +1,27 @@
-//! The changes that an ephemeral container made to its project.
+//! Ephemeral projects: a container writes to an overlay, and its changes are kept for review.
+//!
+//! `overlay` and `mount` give a container its set of changes; `set` stores it. Afterwards `walk` reads
+//! the upper layer, `review` judges each change against `baseline`, `git` and `restore`, and `diff`
+//! or `apply` acts on the verdicts. The layer and the project are both untrusted: see `tree`.
+
+mod apply;
+mod baseline;
+mod diff;
+mod flatten;
+mod git;
+mod mount;
+mod overlay;
+mod printable;
+mod remove;
+mod restore;
+mod review;
+mod set;
+pub(crate) mod tree;
+mod walk;
+mod write;
+
+pub use apply::{Applied, Selection};
+pub use overlay::{Overlay, Request};
+pub use printable::printable;
+pub use review::{Item, Obstacle, Review};
+pub use set::{Set, Store};

@@ -1,0 +1,110 @@
+//! The files in a work tree that its repository's configuration makes into control files.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::changes::tree::Tree;
+
+const MAX_CONFIG: usize = 1 << 20;
+/// Includes can form a circle.
+const MAX_FILES: usize = 32;
+
+/// Targets of `core.hooksPath`, of includes and of hooks that are links, for the work tree `top`.
+/// `project` is where `host` is; all other paths are relative to it.
+pub fn configured_paths(project: &Path, host: &Tree, top: &Path) -> Vec<PathBuf> {
+    let within = |base: &Path, path: &Path| {
+        normalized(&project.join(base).join(path))
+            .strip_prefix(project)
+            .ok()
+            .map(Path::to_owned)
+    };
+    let read = |path: &Path| {
+        host.read(path, MAX_CONFIG)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    };
+    let dot_git = top.join(".git");
+    let pointer = read(&dot_git);
+    let git_directory = pointer
+        .strip_prefix(b"gitdir:")
+        .and_then(|path| within(top, as_path(path.trim_ascii())));
+    let git_directory = git_directory.unwrap_or(dot_git);
+
+    let mut configs = vec![
+        git_directory.join("config"),
+        git_directory.join("config.worktree"),
+    ];
+    let mut hooks = vec![git_directory.join("hooks")];
+    // Each name, and what it leads to if it is a link.
+    let follow = |path: &Path| {
+        let real = project.join(path).canonicalize().ok();
+        let linked = host
+            .read_link(path)
+            .ok()
+            .and_then(|target| within(path.parent()?, &target));
+        [
+            Some(path.to_owned()),
+            linked,
+            real.and_then(|real| within(Path::new(""), &real)),
+        ]
+        .into_iter()
+        .flatten()
+    };
+    for index in 0..MAX_FILES {
+        let Some(config) = configs.get(index).cloned() else {
+            break;
+        };
+        let text = read(&follow(&config).last().unwrap_or_default());
+        for (key, value) in text.split(|&byte| byte == b'\n').filter_map(setting) {
+            if key.eq_ignore_ascii_case(b"hookspath") {
+                hooks.extend(within(top, as_path(value)));
+            } else if key.eq_ignore_ascii_case(b"path") {
+                configs.extend(within(config.parent().unwrap_or(top), as_path(value)));
+            }
+        }
+    }
+    let hooks: Vec<_> = hooks
+        .iter()
+        .flat_map(|directory| follow(directory))
+        .collect();
+    let each_hook = hooks.iter().flat_map(|directory| {
+        let names = host.names(directory).unwrap_or_default();
+        names.into_iter().map(|name| directory.join(name))
+    });
+    let mut paths: Vec<_> = configs
+        .into_iter()
+        .chain(each_hook)
+        .flat_map(|path| follow(&path))
+        .collect();
+    paths.extend(hooks);
+    // With hooks at the top of the work tree, the whole of it would count.
+    paths.retain(|path| !top.starts_with(path));
+    paths
+}
+
+fn setting(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (key, value) = line.split_at(memchr::memchr(b'=', line)?);
+    let key = key.rsplit(|&byte| byte == b']').next()?.trim_ascii();
+    let value = match value[1..].trim_ascii() {
+        [b'"', quoted @ ..] => quoted.split(|&byte| byte == b'"').next()?,
+        bare => bare.split(|byte| b"#;".contains(byte)).next()?.trim_ascii(),
+    };
+    Some((key, value))
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn normalized(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(normal.pop()),
+            part => normal.push(part),
+        }
+    }
+    normal
+}

@@ -1,0 +1,182 @@
+//! Mounts the overlay.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use libcontainer::syscall::Syscall;
+use libcontainer::syscall::linux::{LinuxSyscall, MountAttr};
+use nix::unistd::{Gid, Uid, getegid, geteuid, setfsgid, setfsuid};
+use rustix::fs::{CWD, Mode};
+use rustix::io::Errno;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount,
+    open_tree, unmount,
+};
+use rustix::process::{parent_process_death_signal, set_parent_process_death_signal};
+use rustix::thread::{capabilities, set_capabilities};
+
+use super::printable;
+use super::set::LAYERS;
+use super::tree::Tree;
+
+/// The kernel's fixed inode number for the first user namespace.
+const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+
+pub fn is_in_user_namespace() -> Result<bool> {
+    match rustix::fs::stat("/proc/self/ns/user") {
+        Err(Errno::NOENT) => Ok(false),
+        namespace => Ok(namespace
+            .context("find this process's user namespace")?
+            .st_ino
+            != INITIAL_USER_NAMESPACE),
+    }
+}
+
+/// A detached overlay of the layers of the set at `place`, over `lower`.
+pub fn overlay(
+    place: &Path,
+    lower: BorrowedFd,
+    owner_map: Option<BorrowedFd>,
+    user_xattrs: bool,
+) -> Result<OwnedFd> {
+    let layers = Tree::at(&place.join(LAYERS))?;
+    let assemble = |lower: BorrowedFd, layers: BorrowedFd| {
+        assemble(lower, layers, user_xattrs).with_context(|| {
+            format!(
+                "mount an overlay on the project, keeping its changes in {} (which must be on a local \
+                 filesystem that is not an overlay itself)",
+                printable(place)
+            )
+        })
+    };
+    let Some(owner_map) = owner_map else {
+        return assemble(lower, layers.as_fd());
+    };
+    // An overlay cannot be id-mapped on every kernel, but its layers can.
+    let lower =
+        Mapped::attach(lower, owner_map, place.join("mapped")).context("id-map the project")?;
+    let layers = Mapped::attach(layers.as_fd(), owner_map, place.join(LAYERS))
+        .with_context(|| format!("id-map {}", printable(place)))?;
+    assemble(lower.root.as_fd(), layers.root.as_fd())
+}
+
+fn assemble(lower: BorrowedFd, layers: BorrowedFd, user_xattrs: bool) -> Result<OwnedFd> {
+    let path_of = |fd: BorrowedFd, name: &str| format!("/proc/self/fd/{}/{name}", fd.as_raw_fd());
+    let owner = rustix::fs::fstat(layers)?;
+    as_owner(owner.st_uid.into(), owner.st_gid.into(), || {
+        let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        let configure = || {
+            fsconfig_set_string(&context, "source", "construct-runc")?;
+            fsconfig_set_string(&context, "lowerdir", path_of(lower, "."))?;
+            fsconfig_set_string(&context, "upperdir", path_of(layers, "upper"))?;
+            fsconfig_set_string(&context, "workdir", path_of(layers, "work"))?;
+            // Whatever the kernel's defaults, a changed file is whole in the upper layer.
+            fsconfig_set_string(&context, "metacopy", "off")?;
+            fsconfig_set_string(&context, "index", "off")?;
+            if user_xattrs {
+                fsconfig_set_flag(&context, "userxattr")?;
+            } else {
+                // Lets a directory of the project be renamed. The kernel has it for root only.
+                fsconfig_set_string(&context, "redirect_dir", "on")?;
+            }
+            // Otherwise the container's exit waits until the host's whole filesystem is synced.
+            fsconfig_set_flag(&context, "volatile")?;
+            fsconfig_create(&context)
+        };
+        configure().map_err(|errno| explained(errno, &context))?;
+        let flags = MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOSUID;
+        let mount = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?;
+        // Overlayfs turns read-only, and succeeds, when it cannot use its work directory.
+        if rustix::fs::fstatvfs(&mount)?
+            .f_flag
+            .contains(rustix::fs::StatVfsMountFlags::RDONLY)
+        {
+            return Err(anyhow!("the overlay cannot write there"));
+        }
+        Ok(mount)
+    })
+}
+
+/// Adds the message that the kernel left in the filesystem context, if any.
+fn explained(errno: Errno, context: &OwnedFd) -> anyhow::Error {
+    let mut message = [0; 256];
+    let length = rustix::io::read(context, &mut message).unwrap_or(0);
+    match String::from_utf8_lossy(&message[..length]).strip_prefix("e ") {
+        Some(message) => anyhow!(errno).context(message.trim_end().to_owned()),
+        None => anyhow!(errno),
+    }
+}
+
+/// Overlayfs makes its own files with the ids of whoever mounted it. Ours may have no number under
+/// an id mapping, or in a user namespace one that the set's owner could not remove afterwards.
+fn as_owner<T>(uid: Uid, gid: Gid, act: impl FnOnce() -> Result<T>) -> Result<T> {
+    let own = (geteuid(), getegid());
+    if (uid, gid) == own {
+        return act();
+    }
+    // The kernel clears this signal and the filesystem capabilities when the ids change.
+    let (death_signal, held) = (parent_process_death_signal()?, capabilities(None)?);
+    let switch = |(uid, gid)| {
+        setfsgid(gid);
+        setfsuid(uid);
+        set_capabilities(None, held)?;
+        set_parent_process_death_signal(death_signal)
+    };
+    switch((uid, gid))?;
+    let outcome = act();
+    switch(own)?;
+    outcome
+}
+
+/// An id-mapped view of a directory. Before Linux 6.15 a layer must be attached somewhere.
+struct Mapped {
+    root: OwnedFd,
+    mount_point: PathBuf,
+}
+
+impl Mapped {
+    fn attach(
+        directory: BorrowedFd,
+        owner_map: BorrowedFd,
+        mount_point: PathBuf,
+    ) -> Result<Mapped> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_EMPTY_PATH;
+        let root = open_tree(directory, "", flags)?;
+        let attributes = MountAttr {
+            attr_set: MountAttrFlags::MOUNT_ATTR_IDMAP.bits().into(),
+            attr_clr: 0,
+            propagation: libc::MS_PRIVATE,
+            userns_fd: owner_map.as_raw_fd() as u64,
+        };
+        let empty_path = libc::AT_EMPTY_PATH as u32;
+        LinuxSyscall.mount_setattr(
+            root.as_fd(),
+            Path::new(""),
+            empty_path,
+            &attributes,
+            size_of::<MountAttr>(),
+        )?;
+        match rustix::fs::mkdir(&mount_point, Mode::RWXU) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+        move_mount(
+            &root,
+            "",
+            CWD,
+            &mount_point,
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+        )?;
+        Ok(Mapped { root, mount_point })
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        let _ = unmount(&self.mount_point, UnmountFlags::DETACH);
+    }
+}

@@ -1,0 +1,265 @@
+//! A set of changes as the runtime sees it: made before the container, and kept or dropped after it.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{ErrorKind, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, FileType, Mode, Timespec, Timestamps, UTIME_NOW};
+use serde::{Deserialize, Serialize};
+
+use super::baseline::Baseline;
+use super::remove::remove_all;
+use super::set::{
+    self, HOLDER, Hiding, Holder, LAYERS, RECORD, Record, SNAPSHOT, Set, Store, UPPER, WORK,
+};
+use super::tree::{Node, Time, Tree};
+use super::walk::Layers;
+use super::{git, mount, printable};
+use crate::secrets::{Masker, Report, Scan};
+
+pub struct Request<'a> {
+    pub id: &'a str,
+    /// The canonical path on the host.
+    pub project: &'a Path,
+    /// With one, the container sees a redacted snapshot, and never the project itself.
+    pub masker: Option<&'a Masker>,
+    pub hide_git_dir: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overlay {
+    place: PathBuf,
+    project_inode: u64,
+    has_snapshot: bool,
+    notices: Vec<String>,
+}
+
+impl Overlay {
+    pub fn prepare(request: &Request) -> Result<Overlay> {
+        let data =
+            std::env::var_os("CONSTRUCT_RUNC_DATA").unwrap_or("/var/lib/construct-runc".into());
+        Overlay::prepare_in(&Store::at(data.as_ref()), request)
+    }
+
+    /// Makes the container's set in `store`, or continues the one that it left there.
+    pub fn prepare_in(store: &Store, request: &Request) -> Result<Overlay> {
+        let place = store.place_for(request.id)?;
+        ensure!(
+            !place.starts_with(request.project)
+                && !request
+                    .project
+                    .starts_with(place.parent().unwrap_or(&place)),
+            "the project {} overlaps {}, where its changes would be kept; use a narrower project",
+            printable(request.project),
+            printable(&place)
+        );
+        let _lock = claim(&place)?;
+        let mut notices = Vec::new();
+        let set = if place.join(RECORD).exists() {
+            let set = Set::open(place)?;
+            resume(&set, request)?;
+            notices.push(format!(
+                "continuing with the changes kept from the last run of {}",
+                short(&set.id())
+            ));
+            set
+        } else {
+            let record = create(&place, request).inspect_err(|_| drop(set::erase(&place)))?;
+            Set { place, record }
+        };
+        if let Some(hiding) = &set.record.secrets {
+            notices.extend(hiding.report.notices(hiding.options.report));
+        }
+        Ok(Overlay {
+            project_inode: set.record.project_inode,
+            has_snapshot: set.record.secrets.is_some(),
+            place: set.place,
+            notices,
+        })
+    }
+
+    /// Returns a detached mount to put in the project's place.
+    ///
+    /// The caller is the container's first process, privileged in a mount namespace of its own that
+    /// still has the host's root. `owner_map` is a user namespace to id-map the project with.
+    pub fn mount(&self, project: BorrowedFd, owner_map: Option<BorrowedFd>) -> Result<OwnedFd> {
+        ensure!(
+            rustix::fs::fstat(project)?.st_ino == self.project_inode,
+            "the project was replaced while the container was starting"
+        );
+        let snapshot = self
+            .has_snapshot
+            .then(|| Tree::at(&self.place.join(SNAPSHOT)))
+            .transpose()?;
+        let holder = Holder {
+            process: Holder::identify("self"),
+            user_xattrs: mount::is_in_user_namespace()?,
+        };
+        self.set_holder(&holder)?;
+        let lower = snapshot.as_ref().map_or(project, Tree::as_fd);
+        mount::overlay(&self.place, lower, owner_map, holder.user_xattrs)
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        self.notices.clone()
+    }
+
+    /// What was redacted or hidden, by name. `None` without a snapshot, and once the set is gone.
+    pub fn hidden(&self) -> Option<Report> {
+        Some(Set::open(self.place.clone()).ok()?.record.secrets?.report)
+    }
+
+    /// Whether the set still exists. After `release`, that means that it holds changes.
+    pub fn is_kept(&self) -> bool {
+        self.place.join(RECORD).exists()
+    }
+
+    /// The container has ended: keeps the set if it holds changes, and removes it if not.
+    pub fn release(&self) -> Result<()> {
+        if !self.is_kept() {
+            return Ok(());
+        }
+        let _lock = set::lock(&self.place)?;
+        let set = Set::open(self.place.clone())?;
+        self.set_holder(&Holder {
+            process: None,
+            ..set.holder()?
+        })?;
+        if fs::read_dir(self.place.join(UPPER)).is_ok_and(|mut entries| entries.next().is_none()) {
+            return set::erase(&self.place);
+        }
+        // A set that cannot be read now is kept, and `changes` tells why.
+        let Ok(layers) = Layers::open(&set) else {
+            return Ok(());
+        };
+        let changes = layers.walk();
+        let mut telling = changes.iter().filter(|change| !git::is_index(&change.path));
+        if !telling.any(|change| layers.differs(change).unwrap_or(true)) {
+            return set::erase(&self.place);
+        }
+        Baseline::settle(&set, &layers, &changes).map(drop)
+    }
+
+    /// In one write and in place: the file keeps its owner, and ext4 flushes a file that is truncated.
+    fn set_holder(&self, holder: &Holder) -> Result<()> {
+        let path = self.place.join(HOLDER);
+        let write = || {
+            let padded = format!("{:100}", serde_json::to_string(holder)?);
+            File::options()
+                .write(true)
+                .open(&path)?
+                .write_all_at(padded.as_bytes(), 0)
+        };
+        write().with_context(|| format!("write {}", printable(&path)))
+    }
+}
+
+fn short(id: &str) -> String {
+    printable(id.get(..12).filter(|_| id.len() == 64).unwrap_or(id))
+}
+
+/// Locks the set's directory, which then holds a whole set or nothing.
+fn claim(place: &Path) -> Result<File> {
+    match DirBuilder::new().mode(0o700).create(place) {
+        Ok(()) => set::lock(place),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            let lock = set::lock(place)?;
+            if place.join(RECORD).exists() {
+                return Ok(lock);
+            }
+            set::erase(place)?;
+            claim(place)
+        }
+        Err(error) => Err(error).with_context(|| format!("create {}", printable(place))),
+    }
+}
+
+fn resume(set: &Set, request: &Request) -> Result<()> {
+    set.ensure_stopped()?;
+    let options = set.record.secrets.as_ref().map(|hiding| &hiding.options);
+    ensure!(
+        set.project() == request.project
+            && options == request.masker.map(Masker::options)
+            && set.record.hide_git_dir == request.hide_git_dir,
+        "an earlier container {id} left changes to {}, with another project or other settings; \
+         run `construct-runc apply {id}` or `construct-runc discard {id}` first",
+        printable(set.project()),
+        id = short(&set.id()),
+    );
+    set.open_project()?;
+    Baseline::reopen(set)?;
+    // Overlayfs refuses a work directory that a volatile mount has used.
+    let work = Tree::at(&set.place.join(WORK))?;
+    remove_all(work.as_fd(), "work".as_ref()).context("clear the overlay's work directory")
+}
+
+fn create(place: &Path, request: &Request) -> Result<Record> {
+    let project = Tree::at(request.project)?;
+    let root = rustix::fs::fstat(&project)?;
+    let make_layers = || {
+        let mut holder = File::create(place.join(HOLDER))?;
+        holder.write_all(&serde_json::to_vec(&Holder::default())?)?;
+        for directory in [LAYERS, UPPER, WORK] {
+            DirBuilder::new()
+                .mode(0o700)
+                .create(place.join(directory))?;
+            // Only root can give them away; anybody else works on a project of their own.
+            let _ = chown(place.join(directory), Some(root.st_uid), Some(root.st_gid));
+        }
+        // The overlay's root takes its owner and mode from the upper layer.
+        fs::set_permissions(place.join(UPPER), fs::Permissions::from_mode(root.st_mode))?;
+        if request.masker.is_some() {
+            DirBuilder::new().mode(0o700).create(place.join(SNAPSHOT))?;
+        } else if request.hide_git_dir {
+            let whiteout = place.join(UPPER).join(".git");
+            rustix::fs::mknodat(CWD, whiteout, FileType::CharacterDevice, Mode::empty(), 0)?;
+        }
+        anyhow::Ok(file_time_now(&holder)?)
+    };
+    let started = make_layers().with_context(|| format!("create {}", printable(place)))?;
+    let hide = |masker: &Masker| {
+        let scan = Scan {
+            project: request.project,
+            masker,
+            hide_git_dir: request.hide_git_dir,
+        };
+        let report = scan.snapshot(&place.join(SNAPSHOT))?;
+        anyhow::Ok(Hiding {
+            options: masker.options().clone(),
+            report,
+        })
+    };
+    let record = Record {
+        version: set::VERSION,
+        project: request.project.to_owned(),
+        project_inode: root.st_ino,
+        started,
+        hide_git_dir: request.hide_git_dir,
+        secrets: request.masker.map(hide).transpose()?,
+    };
+    set::save(&place.join(RECORD), &record)?;
+    Ok(record)
+}
+
+/// A time that no later change to any file is stamped before. Since Linux 6.13 a file that was just
+/// looked at gets a precise stamp, so it is after every earlier change too.
+fn file_time_now(file: &File) -> rustix::io::Result<Time> {
+    let now = Timespec {
+        tv_sec: 0,
+        tv_nsec: UTIME_NOW,
+    };
+    for _ in 0..2 {
+        rustix::fs::fstat(file)?;
+        rustix::fs::futimens(
+            file,
+            &Timestamps {
+                last_access: now,
+                last_modification: now,
+            },
+        )?;
+    }
+    Ok(Node::from(rustix::fs::fstat(file)?).changed)
+}

@@ -1,0 +1,143 @@
+//! Secrets that are known by their shape, in any text: tokens, private keys and passwords in URLs.
+
+use std::ops::Range;
+
+use memchr::{memchr, memmem, memrchr};
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::detect::Span;
+use super::values;
+
+/// One pattern a line. Each begins with a literal, which lets the search skip ahead with SIMD.
+const PATTERNS: &str = include_str!("tokens.txt");
+
+/// A full line of a key is at least this long, and an identifier seldom is.
+const KEY_LINE: usize = 40;
+/// Room between the marker and the key for `Proc-Type`, `Comment` and such headers.
+const KEY_HEADERS: usize = 400;
+/// Room between a key's lines for indentation, quotes and concatenation.
+const KEY_GAP: usize = 80;
+
+#[derive(Clone)]
+pub struct Tokens(Regex);
+
+impl Tokens {
+    pub fn new() -> Tokens {
+        let any = PATTERNS.trim_end().replace('\n', "|");
+        let regex = RegexBuilder::new(&any).unicode(false).build();
+        Tokens(regex.expect("the built-in patterns are valid"))
+    }
+
+    /// In `code`, a URL's password is more often an example or a template than a secret.
+    pub fn find(&self, text: &[u8], code: bool, spans: &mut Vec<Span>) {
+        let mut from = 0;
+        while let Some(found) = self.0.find_at(text, from) {
+            from = found.end();
+            match found.as_bytes() {
+                [b'-', ..] => private_key(text, found.end(), spans),
+                [b':', ..] => spans.extend(url_password(text, found.range(), code)),
+                token if begins_word(text, found.start()) && !is_example(token) => {
+                    spans.push(Span::new(found.range(), "a token"));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn begins_word(text: &[u8], at: usize) -> bool {
+    match &text[..at] {
+        [.., b'\\', _] | [.., b'%', _, _] => true,
+        [.., before] => !before.is_ascii_alphanumeric(),
+        [] => true,
+    }
+}
+
+/// As documentation writes them: `AKIA…EXAMPLE`, `ghp_xxxxxxxx…`.
+fn is_example(token: &[u8]) -> bool {
+    let tail = &token[token.len().saturating_sub(12)..];
+    tail.ends_with(b"EXAMPLE") || tail.windows(2).all(|pair| pair[0] == pair[1])
+}
+
+#[rustfmt::skip]
+fn url_password(text: &[u8], url: Range<usize>, code: bool) -> Option<Span> {
+    let user = url.start + "://".len();
+    let start = user + memchr(b':', &text[user..url.end])? + 1;
+    let end = start + memrchr(b'@', &text[start..url.end])?;
+    let password = &text[start..end];
+    let is_example = || {
+        password.len() < 4
+            || matches!(password, [b'$', ..] | [b'[' | b'(', ..] | [.., b'[' | b']' | b'\\'])
+            || password.iter().any(|byte| b"{}".contains(byte))
+            || password.windows(2).all(|pair| pair[0] == pair[1])
+            || matches!(&password.to_ascii_lowercase()[..],
+                b"pass" | b"passwd" | b"password" | b"mypassword" | b"secret" | b"token")
+    };
+    let skip = values::is_stand_in(password) || (code && is_example());
+    (!skip).then(|| Span::new(start..end, "a password in a URL"))
+}
+
+/// The base64 after a `BEGIN` marker. Lines that only white space separates become one placeholder;
+/// others get one each, so that a key spelled as concatenated strings leaves its program whole.
+fn private_key(text: &[u8], marker_end: usize, spans: &mut Vec<Span>) {
+    let mut body: Option<Range<usize>> = None;
+    let mut after_full_line = false;
+    let mut at = marker_end;
+    loop {
+        let reach = body
+            .as_ref()
+            .map_or(marker_end + KEY_HEADERS, |body| body.end + KEY_GAP);
+        let Some(run) = next_base64(text, at, reach) else {
+            break;
+        };
+        if memmem::find(&text[at..run.start], b"-----").is_some() {
+            break;
+        }
+        at = run.end;
+        let line = &text[run.clone()];
+        let full = line.len() >= KEY_LINE && line.iter().any(u8::is_ascii_uppercase);
+        let adjoins = body
+            .as_ref()
+            .is_some_and(|body| is_blank(&text[body.end..run.start]));
+        let quoted =
+            matches!(text[run.start - 1], b'"' | b'\'' | b' ') && line.len().is_multiple_of(4);
+        if !(full || (after_full_line && (adjoins || quoted))) {
+            continue;
+        }
+        after_full_line = full;
+        match &mut body {
+            Some(body) if adjoins => body.end = run.end,
+            _ => spans.extend(
+                body.replace(run)
+                    .map(|done| Span::new(done, "a private key")),
+            ),
+        }
+    }
+    spans.extend(body.map(|done| Span::new(done, "a private key")));
+}
+
+/// The next run of base64 that starts before `reach`. `\n` is not part of one; JSON's `\/` is.
+fn next_base64(text: &[u8], mut at: usize, reach: usize) -> Option<Range<usize>> {
+    let width = |at: usize| match text.get(at..)? {
+        [b'\\', b'/', ..] => Some(2),
+        [byte, ..] if byte.is_ascii_alphanumeric() || b"+/=".contains(byte) => Some(1),
+        _ => None,
+    };
+    while width(at).is_none() {
+        let escape = matches!(text.get(at..)?, [b'\\', b'n' | b'r' | b't', ..]);
+        at += 1 + usize::from(escape);
+        if at > reach {
+            return None;
+        }
+    }
+    let start = at;
+    while let Some(width) = width(at) {
+        at += width;
+    }
+    (start <= reach).then_some(start..at)
+}
+
+fn is_blank(gap: &[u8]) -> bool {
+    gap.iter()
+        .all(|byte| byte.is_ascii_whitespace() || b"\\nr".contains(byte))
+}
