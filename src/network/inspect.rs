@@ -212,9 +212,10 @@ impl Inspector {
         let like_http = line
             .windows(5)
             .any(|word| word.eq_ignore_ascii_case(b"HTTP/"));
-        let is_ssh = waiting.starts_with(b"SSH-2.0-") && waiting.contains(&b'\n');
+        let is_ssh = waiting.starts_with(b"SSH-2.0-");
         let web_port = matches!(self.to.port(), 80 | 443);
         match self.expect {
+            Expect::Anything if is_ssh && !waiting.contains(&b'\n') => Step::Wait,
             Expect::Anything if !like_http && (is_ssh || !web_port) => Step::Open,
             _ if like_http => self.nameless(rules, "malformed HTTP, or HTTP/2 without TLS"),
             _ => self.nameless(rules, "neither TLS, HTTP nor SSH"),

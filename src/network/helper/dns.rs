@@ -13,7 +13,9 @@ use simple_dns::RCODE;
 
 use super::judge::Judge;
 use super::resolvers::Resolvers;
-use crate::network::query::{self, DNS_PORT, DOCKER_RESOLVER, MAX_DATAGRAM, Pass, Query};
+use crate::network::query::{
+    self, DNS_PORT, DOCKER_RESOLVER, MAX_DATAGRAM, PASS_OFFSET, Pass, Query,
+};
 
 /// Clients commonly wait five seconds, in which a second resolver should get its turn.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -88,11 +90,8 @@ impl Resolver {
         let mut message = vec![0; MAX_DATAGRAM.into()];
         let length = receive(socket.as_fd(), &mut message, deadline)?;
         message.truncate(length);
-        // The pass is of no use over TCP, where Docker's resolver would be sent back to us.
-        if query.response(id, &message)?.is_truncated() && !needs_pass {
-            let socket = judge.connect(server, SocketType::STREAM)?;
-            send_framed(socket.as_fd(), &request, deadline)?;
-            message = receive_framed(socket.as_fd(), deadline)?;
+        if query.response(id, &message)?.is_truncated() {
+            message = exchange_over_tcp(judge, server, &request, deadline)?;
         }
 
         let mut response = query.response(id, &message)?;
@@ -121,16 +120,31 @@ impl Resolver {
     }
 
     /// Serves a client that asks over TCP, until it leaves or idles. This blocks.
-    pub fn converse(&self, judge: &Judge, client: BorrowedFd) -> Result<()> {
+    pub fn converse(&self, judge: &Judge, client: BorrowedFd, to: SocketAddr) -> Result<()> {
         loop {
             let message = receive_framed(client, Instant::now() + CLIENT_IDLE)?;
-            let query = Query::parse(&message).context("not a query")?;
-            let reply = self
-                .settle(judge, &query)
-                .unwrap_or_else(|| self.forward(judge, &query, false));
+            // The firewall cannot see the pass in a stream, so Docker's resolver ends up here.
+            let reply = if message.get(PASS_OFFSET..) == Some(&self.pass) {
+                exchange_over_tcp(judge, to, &message, Instant::now() + PATIENCE_WITH_LAST)?
+            } else {
+                let query = Query::parse(&message).context("not a query")?;
+                self.settle(judge, &query)
+                    .unwrap_or_else(|| self.forward(judge, &query, false))
+            };
             send_framed(client, &reply, Instant::now() + CLIENT_IDLE)?;
         }
     }
+}
+
+fn exchange_over_tcp(
+    judge: &Judge,
+    server: SocketAddr,
+    request: &[u8],
+    deadline: Instant,
+) -> Result<Vec<u8>> {
+    let socket = judge.connect(server, SocketType::STREAM)?;
+    send_framed(socket.as_fd(), request, deadline)?;
+    receive_framed(socket.as_fd(), deadline)
 }
 
 /// Repeats an operation on a socket that does not block, until it does something.

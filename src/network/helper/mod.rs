@@ -145,7 +145,7 @@ impl Sockets {
                 Err(Errno::AFNOSUPPORT) => continue,
                 other => other.with_context(|| format!("listen on {address}"))?,
             };
-            sockopt::set_tcp_nodelay(&listener, true)?;
+            relay::tune(&listener)?;
             net::listen(&listener, 4096)?;
             tcp.push(listener.into());
             dns.push(bound(address, SocketType::DGRAM)?.into());

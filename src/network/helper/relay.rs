@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use rustix::event::epoll::EventFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvFlags, Shutdown, SocketType, sockopt};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
@@ -69,9 +70,17 @@ pub struct Connection {
     pub client: OwnedFd,
     pub server: OwnedFd,
     /// The client will send nothing beyond what is waiting.
-    pub client_hung_up: bool,
+    client_hung_up: bool,
     outward: Direction,
     inward: Direction,
+}
+
+/// The client has chosen when to send. Keep-alive probes, which are not relayed, find a peer that
+/// has gone and hold address translations on the way.
+pub fn tune(socket: &OwnedFd) -> Result<()> {
+    sockopt::set_tcp_nodelay(socket, true)?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(45))
 }
 
 /// Makes the coming close a reset, so that the peer sees a failure and not an orderly end.
@@ -84,10 +93,7 @@ impl Connection {
     pub fn open(judge: &Judge, client: OwnedFd, to: SocketAddr) -> Option<Self> {
         let connect = || -> std::io::Result<OwnedFd> {
             let server = judge.connect(to, SocketType::STREAM)?;
-            sockopt::set_tcp_nodelay(&server, true)?;
-            // The client's own keep-alive probes end here.
-            sockopt::set_socket_keepalive(&server, true)?;
-            sockopt::set_tcp_keepidle(&server, Duration::from_secs(60))?;
+            tune(&server)?;
             Ok(server)
         };
         let server = connect().inspect_err(|_| reset(&client)).ok()?;
@@ -102,6 +108,12 @@ impl Connection {
             outward,
             inward: Direction::default(),
         })
+    }
+
+    pub fn notice_client(&mut self, events: EventFlags) {
+        self.client_hung_up |= events.contains(EventFlags::RDHUP);
+        // Nothing more can be delivered, and a silent server must not keep the connection for ever.
+        self.inward.finished |= events.contains(EventFlags::HUP);
     }
 
     pub fn advance(&mut self, judge: &Judge, scratch: &mut Scratch) -> Progress {

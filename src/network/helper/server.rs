@@ -124,8 +124,7 @@ impl Server {
                     number @ DNS..FIRST_CONNECTION => self.answer((number - DNS) as usize),
                     number => {
                         if let Some(connection) = self.connections.get_mut(&number) {
-                            connection.client_hung_up |=
-                                flags.intersects(EventFlags::RDHUP | EventFlags::HUP);
+                            connection.notice_client(flags);
                         }
                         ready.insert(number & !1);
                     }
@@ -153,7 +152,7 @@ impl Server {
             match to.or_else(|_| sockopt::ipv6_original_dst(&client).map(SocketAddr::V6)) {
                 Ok(to) if to.port() == DNS_PORT => {
                     self.spawn(move |shared| {
-                        drop(shared.resolver.converse(&shared.judge, client.as_fd()))
+                        drop(shared.resolver.converse(&shared.judge, client.as_fd(), to))
                     });
                 }
                 Ok(to) if !to.ip().is_loopback() => self.relay(client, to),

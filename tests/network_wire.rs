@@ -1,0 +1,380 @@
+//! What the network helper makes of the bytes that a container sends.
+
+use construct_runc::network::inspect::{Inspector, MAX_HEAD, Step};
+use construct_runc::network::query::{PASS_OFFSET, Query};
+use construct_runc::network::{Mode, Rules};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use simple_dns::rdata::{A, RData};
+use simple_dns::{CLASS, Name, Packet, PacketFlag, RCODE, ResourceRecord};
+
+const GET: &str = "GET / HTTP/1.1\r\nHost: good.test\r\n\r\n";
+const BAD: &str = "GET / HTTP/1.1\r\nHost: bad.test\r\n\r\n";
+const BY_NAME: &str = "192.0.2.1";
+const LISTED: &str = "192.0.2.2";
+
+/// How many bytes get through when they arrive in pieces of this size, and what was refused.
+fn relay(address: &str, port: u16, stream: &[u8], piece: usize) -> (usize, Option<String>) {
+    let rules = Rules::parse(
+        Mode::Strict,
+        &["good.test".into()],
+        &[LISTED.into()],
+        &[],
+        &[],
+    );
+    let rules = rules.unwrap().unwrap();
+    let mut inspector = Inspector::new(format!("{address}:{port}").parse().unwrap());
+    let (mut passed, mut arrived) = (0_usize, 0);
+    while arrived < stream.len() {
+        arrived = stream.len().min(arrived + piece);
+        while passed < arrived {
+            match inspector.step(&rules, &stream[passed..arrived.min(passed + MAX_HEAD)]) {
+                Step::Wait => break,
+                Step::Pass(length) => {
+                    assert_ne!(length, 0);
+                    passed = passed.saturating_add(length as usize);
+                }
+                Step::Open => return (stream.len(), None),
+                Step::Refuse { what, answer } => {
+                    return (passed, Some(format!("{what}: {}", answer.rule)));
+                }
+            }
+        }
+    }
+    (passed.min(stream.len()), None)
+}
+
+fn assert_passes(address: &str, port: u16, stream: impl AsRef<[u8]>) {
+    let stream = stream.as_ref();
+    for piece in [1, 7, stream.len()] {
+        assert_eq!(
+            relay(address, port, stream, piece),
+            (stream.len(), None),
+            "{}",
+            stream.escape_ascii()
+        );
+    }
+}
+
+/// `allowed` passes, and nothing of `rest`.
+fn assert_stops(address: &str, port: u16, allowed: &str, rest: impl AsRef<[u8]>, cause: &str) {
+    let stream = [allowed.as_bytes(), rest.as_ref()].concat();
+    for piece in [1 + stream.len() / 1000, stream.len()] {
+        let (passed, refusal) = relay(address, port, &stream, piece);
+        let stopped =
+            passed == allowed.len() && refusal.as_ref().is_some_and(|text| text.contains(cause));
+        assert!(
+            stopped,
+            "{}: {passed} passed, {refusal:?}",
+            stream.escape_ascii()
+        );
+    }
+}
+
+fn sized(width: usize, body: &[u8]) -> Vec<u8> {
+    [
+        &body.len().to_be_bytes()[size_of::<usize>() - width..],
+        body,
+    ]
+    .concat()
+}
+
+/// A client's hello with one extension for each name, in records of at most this size.
+fn hello(names: &[&str], record: usize) -> Vec<u8> {
+    let mut extensions = [&[0x4a, 0x4a][..], &sized(2, &[0; 300])].concat();
+    for name in names {
+        let entry = [&[0][..], &sized(2, name.as_bytes())].concat();
+        extensions.extend([&[0, 0][..], &sized(2, &sized(2, &entry))].concat());
+    }
+    let body = [
+        &[3, 3][..],
+        &[0; 33],
+        &sized(2, &[0x13, 1]),
+        &[1, 0],
+        &sized(2, &extensions),
+    ]
+    .concat();
+    let message = [&[1][..], &sized(3, &body)].concat();
+    message
+        .chunks(record)
+        .flat_map(|part| [&[22, 3, 1][..], &sized(2, part)].concat())
+        .collect()
+}
+
+#[test]
+fn every_name_in_a_tls_hello_is_judged_however_it_is_split() {
+    for (port, record) in [(443, 1000), (443, 3), (8443, 100)] {
+        assert_passes(BY_NAME, port, hello(&["Good.Test"], record));
+        assert_stops(BY_NAME, port, "", hello(&["bad.test"], record), "bad.test");
+        assert_stops(
+            BY_NAME,
+            port,
+            "",
+            hello(&["good.test", "bad.test"], record),
+            "bad.test",
+        );
+        assert_stops(
+            BY_NAME,
+            port,
+            "",
+            hello(&["good.test\0"], record),
+            "malformed",
+        );
+        assert_stops(BY_NAME, port, "", hello(&[], record), "no server name");
+    }
+}
+
+#[test]
+fn a_listed_address_needs_no_name_but_takes_no_other() {
+    assert_passes(LISTED, 443, hello(&[], 1000));
+    assert_passes(LISTED, 80, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
+    assert_passes(LISTED, 80, GET.replace("good.test", LISTED));
+    assert_stops(LISTED, 443, "", hello(&["bad.test"], 1000), "bad.test");
+    assert_stops(LISTED, 80, GET, BAD, "bad.test");
+}
+
+#[test]
+fn each_request_on_a_connection_is_judged() {
+    let post = "POST / HTTP/1.1\r\nHost: good.test\r\n";
+    for first in [
+        GET.to_owned(),
+        format!("{post}Content-Length: {}\r\n\r\n{BAD}", BAD.len()),
+        format!(
+            "{post}Transfer-Encoding: chunked\r\n\r\n{:x};a=b\r\n{BAD}\r\n0\r\nSum: 1\r\n\r\n",
+            BAD.len()
+        ),
+        format!("{post}Upgrade: websocket\r\n\r\n"),
+        "CONNECT good.test:443 HTTP/1.1\r\n\r\n".to_owned(),
+    ] {
+        assert_passes(BY_NAME, 80, format!("{first}{GET}"));
+        assert_stops(BY_NAME, 8080, &first, BAD, "bad.test");
+    }
+}
+
+#[test]
+fn a_request_cannot_name_or_hide_another_host() {
+    let good = "Host: good.test\r\n";
+    for (request, cause) in [
+        (
+            format!("GET http://bad.test/ HTTP/1.1\r\n{good}"),
+            "bad.test",
+        ),
+        (
+            format!("GET http://good.test@bad.test/ HTTP/1.1\r\n{good}"),
+            "malformed",
+        ),
+        (
+            format!("CONNECT bad.test:443 HTTP/1.1\r\n{good}"),
+            "bad.test",
+        ),
+        (
+            format!("GET / HTTP/1.1\r\n{good}hOsT:bad.test\r\n"),
+            "bad.test",
+        ),
+        ("\r\nget / HTTP/1.1\nHost: bad.test\n".into(), "bad.test"),
+        (
+            format!("GET / HTTP/1.1\r\n{good} bad.test\r\n"),
+            "malformed",
+        ),
+        ("GET / HTTP/1.0\r\n".into(), "no Host"),
+        ("PRI * HTTP/2.0\r\n".into(), "HTTP/2"),
+        (
+            format!("PUT / HTTP/1.1\r\n{good}Content-Length: 1\r\nContent-Length: 9\r\n"),
+            "ambiguous",
+        ),
+        (
+            format!("PUT / HTTP/1.1\r\n{good}Content-Length: +9\r\n"),
+            "ambiguous",
+        ),
+        (
+            format!("PUT / HTTP/1.1\r\n{good}Content-Length: 9\r\nTransfer-Encoding: chunked\r\n"),
+            "ambiguous",
+        ),
+        (
+            format!("GET / HTTP/1.1\r\n{good}Long: {}\r\n", "a".repeat(MAX_HEAD)),
+            "32 KiB",
+        ),
+    ] {
+        assert_stops(BY_NAME, 80, "", format!("{request}\r\n"), cause);
+    }
+}
+
+#[test]
+fn websocket_frames_and_tunnels_pass() {
+    let upgrade = b"GET / HTTP/1.1\r\nHost: good.test\r\nUpgrade: WebSocket\r\n\r\n";
+    assert_passes(BY_NAME, 80, [upgrade, &b"\x81\x80mask"[..]].concat());
+    let tunnel = "CONNECT good.test:443 HTTP/1.1\r\n\r\n";
+    assert_passes(
+        LISTED,
+        3128,
+        [tunnel.as_bytes(), &hello(&["good.test"], 1000)].concat(),
+    );
+    assert_stops(LISTED, 3128, tunnel, hello(&["bad.test"], 1000), "bad.test");
+}
+
+#[test]
+fn other_protocols_pass_except_on_web_ports() {
+    for port in [22, 443] {
+        assert_passes(BY_NAME, port, "SSH-2.0-OpenSSH_9.2p1 Debian-2\r\n");
+    }
+    for stream in [
+        "EHLO me\r\n",
+        "\0\0\0\x08postgres",
+        "*1\r\n$4\r\nPING\r\n",
+        "0020git-upload-pack /a\0host=b\0",
+    ] {
+        assert_passes(BY_NAME, 5432, stream);
+        assert_stops(BY_NAME, 443, "", stream, "neither");
+    }
+}
+
+/// A query for an address, with something of the client's own after the question.
+fn query(labels: &[&str]) -> Vec<u8> {
+    let name: Vec<u8> = labels
+        .iter()
+        .flat_map(|label| sized(1, label.as_bytes()))
+        .collect();
+    let extra = [
+        &[0, 0, 16, 0, 1, 0, 0, 0, 0][..],
+        &sized(2, &sized(1, b"smuggled")),
+    ]
+    .concat();
+    [
+        &b"id\x01\0\0\x01\0\0\0\0\0\x01"[..],
+        &name,
+        &[0, 0, 1, 0, 1],
+        &extra,
+    ]
+    .concat()
+}
+
+fn response(request: &[u8], addresses: u32) -> Vec<u8> {
+    let mut packet = Packet::parse(request).unwrap().into_reply();
+    let record = |address| {
+        ResourceRecord::new(
+            Name::new_unchecked("good.test"),
+            CLASS::IN,
+            60,
+            RData::A(A { address }),
+        )
+    };
+    packet.answers.extend((0..addresses).map(record));
+    packet.build_bytes_vec().unwrap()
+}
+
+#[test]
+fn only_the_name_and_type_of_a_query_go_upstream() {
+    let upstream = |labels| {
+        Query::parse(&query(labels))
+            .unwrap()
+            .upstream(1, None)
+            .unwrap()
+    };
+    let sent = upstream(&["gOOd", "TEST"]);
+    assert_eq!(sent, upstream(&["good", "test"]));
+    assert!(!sent.escape_ascii().to_string().contains("smuggled"));
+}
+
+#[test]
+fn a_label_with_a_dot_is_not_the_name_that_it_spells() {
+    assert_eq!(
+        Query::parse(&query(&["good", "test"]))
+            .unwrap()
+            .name()
+            .as_deref(),
+        Some("good.test")
+    );
+    assert_eq!(Query::parse(&query(&["good.test"])).unwrap().name(), None);
+}
+
+#[test]
+fn the_pass_is_where_the_firewall_looks_for_any_length_of_name() {
+    let label = "a".repeat(63);
+    for labels in [&["a"][..], &[&label, &label, &label, &label[..61]]] {
+        let sent = Query::parse(&query(labels))
+            .unwrap()
+            .upstream(1, Some(&[7; 16]))
+            .unwrap();
+        assert_eq!(sent[PASS_OFFSET..], [7; 16]);
+    }
+}
+
+#[test]
+fn a_reply_fits_the_client_and_answers_its_own_query() {
+    let asked = Query::parse(&query(&["gOOd", "test"])).unwrap();
+    let answered = response(&asked.upstream(1, None).unwrap(), 100);
+    assert!(asked.response(2, &answered).is_err());
+    assert!(
+        Query::parse(&query(&["bad", "test"]))
+            .unwrap()
+            .response(1, &answered)
+            .is_err()
+    );
+    for (over_udp, answers) in [(true, 0), (false, 100)] {
+        let reply = asked.reply_with(asked.response(1, &answered).unwrap(), over_udp);
+        let packet = Packet::parse(&reply).unwrap();
+        assert_eq!(
+            (&reply[..2], packet.questions[0].qname.to_string()),
+            (&b"id"[..], "gOOd.test".into())
+        );
+        assert_eq!(
+            (
+                packet.has_flags(PacketFlag::TRUNCATION),
+                packet.answers.len()
+            ),
+            (over_udp, answers)
+        );
+    }
+}
+
+/// A valid message with a few bytes changed, which gets further into a parser than noise does.
+fn damaged(valid: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    let byte = prop_oneof![any::<u8>(), 0..66_u8];
+    let changes = prop::collection::vec((any::<prop::sample::Index>(), byte), 0..5);
+    (prop::sample::select(valid), changes).prop_map(|(mut bytes, changes)| {
+        for (index, byte) in changes {
+            *index.get_mut(&mut bytes) = byte;
+        }
+        bytes
+    })
+}
+
+fn streams() -> Vec<Vec<u8>> {
+    let chunked = "PUT / HTTP/1.1\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n";
+    let huge = "PUT / HTTP/1.1\r\nHost: good.test\r\nContent-Length: 18446744073709551615\r\n\r\n";
+    vec![
+        hello(&["bad.test"], 1000),
+        hello(&["bad.test"], 40),
+        format!("{chunked}{BAD}").into(),
+        huge.into(),
+    ]
+}
+
+fn messages() -> Vec<Vec<u8>> {
+    let asked = query(&["good", "test"]);
+    vec![response(&asked, 2), asked]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn no_stream_panics_and_no_damaged_hello_passes(stream in damaged(streams()), piece in 1..200_usize) {
+        let (passed, _) = relay(BY_NAME, 443, &stream, piece);
+        prop_assert!(stream[0] != 22 || passed == 0);
+    }
+
+    #[test]
+    fn no_dns_message_panics_and_each_query_gets_a_reply(message in damaged(messages())) {
+        if let Some(asked) = Query::parse(&message) {
+            let _ = asked.upstream(1, Some(&[0; 16]));
+            prop_assert_eq!(&asked.reply_with_code(RCODE::NameError)[..2], &message[..2]);
+        }
+        let asked = Query::parse(&query(&["good", "test"])).unwrap();
+        if let Ok(mut response) = asked.response(u16::from_be_bytes(*b"id"), &message) {
+            response.aliases().for_each(drop);
+            response.retain_addresses(|_| true);
+            prop_assert!(asked.reply_with(response, true).starts_with(b"id"));
+        }
+    }
+}
