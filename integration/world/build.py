@@ -58,10 +58,8 @@ def _connect() -> None:
 
 
 def _publish(world: World) -> None:
-    """A page, a git repository, an npm package and a wheel, with a certificate and a key for SSH."""
+    """A git repository, an npm package and a wheel, with a certificate and a key for SSH."""
     (world.www / "simple/hello").mkdir(parents=True)
-    (world.www / "index.html").write_text("<p>hello from the world</p>")
-    (world.path / "seen").touch()
     names = ",".join(f"DNS:{name}" for name in ("allowed.test", "*.wild.test", "other.test", "neighbour.test", "ported.test"))
     execute(
         f"""
@@ -119,19 +117,27 @@ def _usable_tun() -> Iterator[None]:
 
 
 @contextmanager
-def create() -> Iterator[World]:
-    """While it exists, the lab's own resolver is the world's, and the lab serves on HOST."""
+def create(plain: bool = False) -> Iterator[World]:
+    """While it exists, the lab's own resolver is the world's, and the lab serves on HOST.
+
+    A plain world has no TLS, SSH or packages, and needs no program but Python and iproute2.
+    """
     with ExitStack() as stack:
         world = World(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=LAB))))
         world.path.chmod(0o755)
+        world.www.mkdir()
+        (world.www / "index.html").write_text("<p>hello from the world</p>")
+        (world.path / "seen").touch()
         _connect()
         stack.callback(execute, f"ip link delete world0; ip netns delete {NAMESPACE}")
-        _publish(world)
-        stack.enter_context(_usable_tun())
+        if not plain:
+            _publish(world)
+            stack.enter_context(_usable_tun())
+            dropbear = ["dropbear", "-FEs", "-r", "host.key", "-P", str(world.path / "pid"), "-p", f"{ALLOWED}:22"]
+            stack.enter_context(running([*INSIDE, *dropbear], world.path, "Not backgrounding"))
         stack.enter_context(running([*INSIDE, sys.executable, servers.__file__], world.path))
         stack.enter_context(running([sys.executable, servers.__file__, HOST], world.path))
-        dropbear = ["dropbear", "-FEs", "-r", "host.key", "-P", str(world.path / "pid"), "-p", f"{ALLOWED}:22"]
-        stack.enter_context(running([*INSIDE, *dropbear], world.path, "Not backgrounding"))
+        RESOLV_CONF.touch()
         stack.callback(RESOLV_CONF.write_text, RESOLV_CONF.read_text())
         RESOLV_CONF.write_text(f"nameserver {RESOLVER}\n")
         yield world
