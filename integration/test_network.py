@@ -165,6 +165,12 @@ def test_permissive_is_the_engines_network_less_the_block_lists(docker, network)
     expect(probe, ["blocked_domains=other.test,neighbour.test", f"blocked_ips={PRIVATE}"], opened, closed)
 
 
+def test_the_longest_lists(docker):
+    allowed, blocked = (",".join(f"2001:db8:{n:x}::{last}" for n in range(2, 2001)) for last in (1, 3))
+    settings = [*STRICT, f"allowed_ips={allowed},{OTHER}", f"blocked_ips={blocked},{ALLOWED}"]
+    expect(through(docker), settings, ["direct"], ["http"])
+
+
 def test_the_default_sets_up_nothing(docker):
     container = docker.start()
     assert (helpers(), tables(f"/proc/{container.inspect('State.Pid')}/ns/net")) == ([], [])

@@ -18,7 +18,8 @@ mod rules;
 mod scope;
 
 use std::collections::HashMap;
-use std::os::fd::BorrowedFd;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -64,7 +65,8 @@ pub struct Enforcement {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct LastingTable {
     namespace: PathBuf,
-    name: String,
+    identity: (u64, u64),
+    firewall: Firewall,
 }
 
 /// Puts the rules in force. When this returns, nothing that they forbid can leave.
@@ -81,7 +83,8 @@ fn apply(rules: &Rules, target: &Target) -> Result<Enforcement> {
     let table = match target.namespace {
         Namespace::Joined(path) => Some(LastingTable {
             namespace: path.to_owned(),
-            name: firewall.table(),
+            identity: scope::identity(path)?,
+            firewall,
         }),
         _ => None,
     };
@@ -107,7 +110,19 @@ impl Enforcement {
         let Some(table) = &self.table else {
             return Ok(());
         };
-        firewall::remove(&table.namespace, &table.name)
-            .with_context(|| format!("remove the firewall from {}", table.namespace.display()))
+        let context = || format!("remove the firewall from {}", table.namespace.display());
+        // The path may have gone, or have come to name something else.
+        if scope::identity(&table.namespace).ok() != Some(table.identity) {
+            return Ok(());
+        }
+        if !scope::privileged()? {
+            log::warn!("{}: only root can; it goes with the namespace", context());
+            return Ok(());
+        }
+        let namespace = File::open(&table.namespace).with_context(context)?;
+        table
+            .firewall
+            .remove(namespace.as_fd())
+            .with_context(context)
     }
 }

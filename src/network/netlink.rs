@@ -106,7 +106,9 @@ impl Socket {
                 Ok(_) => {}
             }
             let mut rest = datagram.as_slice();
-            while let Ok(message) = NetlinkBuffer::new_checked(rest) {
+            while !rest.is_empty() {
+                // It could be an error that did not fit, which must not pass for success.
+                let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
                 if message.message_type() != NLMSG_ERROR {
                     each(message.message_type(), message.payload());
                 } else if let Ok(Some(code)) =

@@ -44,7 +44,7 @@ impl Rules {
     }
 }
 
-fn identity(namespace: impl AsRef<Path>) -> io::Result<(u64, u64)> {
+pub fn identity(namespace: impl AsRef<Path>) -> io::Result<(u64, u64)> {
     fs::metadata(namespace).map(|file| (file.dev(), file.ino()))
 }
 

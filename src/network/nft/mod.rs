@@ -70,12 +70,11 @@ impl Batch {
         self.push(libc::NFT_MSG_NEWTABLE, NLM_F_CREATE | NLM_F_EXCL, table);
     }
 
-    pub fn delete_table(&mut self, name: &str) {
-        self.push(
-            libc::NFT_MSG_DELTABLE,
-            0,
-            Attributes::default().text(1, name),
-        );
+    /// Deletes the table, provided that it has this chain.
+    pub fn delete_table(&mut self, name: String, chain: &str) {
+        self.table = name;
+        self.push(libc::NFT_MSG_DELCHAIN, 0, self.in_table().text(3, chain));
+        self.push(libc::NFT_MSG_DELTABLE, 0, self.in_table());
     }
 
     /// Adds a chain that other chains go to.
@@ -139,8 +138,8 @@ impl Batch {
         }
         let set = self.set(name, family, libc::NFT_SET_INTERVAL);
         self.push(libc::NFT_MSG_NEWSET, NLM_F_CREATE, set);
-        // An attribute holds at most 64 KiB.
-        for nets in nets.chunks(500) {
+        // An error quotes the message, and has to fit one datagram.
+        for nets in nets.chunks(250) {
             let mut elements = Attributes::default();
             for net in nets {
                 elements = elements.nested(1, &element(net.network()));
