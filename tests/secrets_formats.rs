@@ -136,6 +136,7 @@ fn json() {
   "auths": {"registry": {"auth": "«dXNlcjpwYXNz0»"}},
   "headers": {"Authorization": "«Bearer abc123def456»"},
   "connection": "Host=db;Password=«pw»",
+  "root_password": {"value": "«v»", "type": "string", "pattern": "^[a-z0-9]+$", "docs": "see-rfc-1234"},
   "token": "keyword", "key": "ctrl+c", "secret": null, "password_length": 12, "use_password": true
 }
 "#,

@@ -64,6 +64,17 @@ impl Name {
         let strength = Strength::of(&text[range.clone()]);
         Name { range, strength }
     }
+
+    /// For a child whose own name says nothing. Each of the `secrets` is one; what is under `password`
+    /// more often describes it.
+    pub fn bequest(&self, text: &[u8]) -> Strength {
+        let word = text[self.range.clone()].to_ascii_lowercase();
+        if word.ends_with(b"s") && !word.ends_with(b"ss") {
+            Strength::Weak
+        } else {
+            Strength::Faint
+        }
+    }
 }
 
 /// A text, and the secrets found in it so far.

@@ -159,12 +159,14 @@ impl Lexer {
         if matches!(text[end..].trim_ascii_start(), [b':' | b'=', ..]) {
             let mut name = Name::at(text, inner.clone());
             if text[inner].eq_ignore_ascii_case(b"value") {
-                name = self.announced.take().unwrap_or(name);
+                let described = container.filter(|container| container.strength >= Strength::Weak);
+                name = self.announced.take().or(described.cloned()).unwrap_or(name);
             }
             if name.strength == Strength::Unknown
-                && container.is_some_and(|name| name.strength >= Strength::Weak)
+                && let Some(container) =
+                    container.filter(|container| container.strength >= Strength::Weak)
             {
-                name.strength = Strength::Weak;
+                name.strength = container.bequest(text);
             }
             self.name = Some(name);
             return end;

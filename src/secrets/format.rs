@@ -43,6 +43,9 @@ impl Format {
                 let named = if stem.is_empty() { extension } else { stem };
                 if in_directory(|name| name == b".kube") {
                     Syntax::Yaml
+                } else if name == "config" && in_directory(|name| matches!(name, b".git" | b".aws"))
+                {
+                    Syntax::Ini
                 } else if Strength::of(named.as_bytes()) >= Strength::Weak || in_directory(is_store)
                 {
                     Syntax::Bare

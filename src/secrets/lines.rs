@@ -9,13 +9,15 @@ use super::flow;
 use super::format::Syntax;
 use super::names::Strength;
 
-/// A value over several lines ends by here. This keeps a file of unclosed quotes from costing quadratic time.
+/// A value over several lines ends within this many bytes.
 const MAX_VALUE: usize = 64 << 10;
 
 struct Line {
     /// Of the setting itself, after any `- `.
     indent: usize,
     commented: bool,
+    /// Follows a backslash. Following the rest of the chain again from each link would be quadratic.
+    is_continuation: bool,
     content: Range<usize>,
 }
 
@@ -54,7 +56,12 @@ pub fn find(found: &mut Findings, range: Range<usize>, syntax: Syntax) {
         let key = &text[name.range.clone()];
         match key {
             b"name" | b"key" => announced = Some(Name::at(text, line.value(text, value, syntax))),
-            b"value" => name = announced.take().unwrap_or(name),
+            b"value" => {
+                name = announced
+                    .take()
+                    .or_else(|| Some(parent.as_ref()?.0.clone()))
+                    .unwrap_or(name)
+            }
             _ => {}
         }
         match &parent {
@@ -68,7 +75,8 @@ pub fn find(found: &mut Findings, range: Range<usize>, syntax: Syntax) {
             if is_kubernetes_secret && matches!(key, b"data" | b"stringData") {
                 parent = Some((name, line.indent, Strength::Strong));
             } else if name.strength >= Strength::Weak && !line.commented {
-                parent = Some((name, line.indent, Strength::Weak));
+                let bequest = name.bequest(text);
+                parent = Some((name, line.indent, bequest));
             }
             continue;
         }
@@ -142,6 +150,7 @@ impl Line {
         Line {
             indent: content.start - start,
             commented,
+            is_continuation: matches!(text[..start], [.., b'\\', _] | [.., b'\\', b'\r', b'\n']),
             content,
         }
     }
@@ -239,7 +248,7 @@ impl Line {
                         && !line.ends_with(b":")
                         && memmem::find(line, b": ").is_none()
                 }
-                _ if text[value.clone()].ends_with(b"\\") => true,
+                _ if !self.is_continuation && text[value.clone()].ends_with(b"\\") => true,
                 Syntax::Ini => indented && !b"#;[".contains(&line[0]) && !is_assignment(line),
                 _ => false,
             };

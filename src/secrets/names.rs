@@ -85,7 +85,8 @@ fn is_harmless(word: &[u8]) -> bool {
         | b"lifetime" | b"seconds" | b"minutes" | b"days" | b"length" | b"size" | b"limit" | b"count"
         | b"rounds" | b"enabled" | b"required" | b"policy" | b"prefix" | b"version" | b"sha" | b"commit"
         | b"revision" | b"checksum" | b"digest" | b"fingerprint" | b"ref" | b"arn" | b"env" | b"helper"
-        | b"store" | b"command" | b"cmd" | b"label" | b"description" | b"region" | b"issuer" | b"audience")
+        | b"store" | b"command" | b"cmd" | b"label" | b"description" | b"region" | b"issuer" | b"audience"
+        | b"pattern" | b"regex" | b"encryption" | b"hint" | b"prompt" | b"title" | b"message" | b"error")
 }
 
 #[rustfmt::skip]
@@ -102,10 +103,12 @@ fn of_word(word: &[u8], before: &[u8]) -> Strength {
         b"token" => match before {
             b"api" | b"access" | b"auth" | b"oauth" | b"refresh" | b"bearer" | b"session" | b"secret"
             | b"private" | b"bot" => Strength::Strong,
+            b"next" | b"page" | b"continuation" | b"change" | b"request" | b"idempotency" | b"input"
+            | b"output" => Strength::Harmless,
             _ => Strength::Weak,
         },
         b"pass" | b"pwd" | b"pw" if !before.is_empty() && before != b"proxy" => Strength::Strong,
-        b"passwords" | b"psk" | b"requirepass" => Strength::Strong,
+        b"passwords" | b"psk" | b"requirepass" | b"masterauth" | b"extraheader" => Strength::Strong,
         b"pass" | b"pwd" | b"auth" | b"authorization" | b"credential" | b"credentials" | b"creds"
         | b"secrets" | b"salt" | b"pepper" | b"pat" | b"jwt" | b"bearer" | b"cookie" => Strength::Weak,
         b"tokens" => Strength::Faint,

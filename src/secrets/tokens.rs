@@ -56,7 +56,7 @@ fn begins_word(text: &[u8], at: usize) -> bool {
 /// As documentation writes them: `AKIA…EXAMPLE`, `ghp_xxxxxxxx…`.
 fn is_example(token: &[u8]) -> bool {
     let tail = &token[token.len().saturating_sub(12)..];
-    tail.ends_with(b"EXAMPLE") || tail.windows(2).all(|pair| pair[0] == pair[1])
+    memmem::find(token, b"EXAMPLE").is_some() || tail.windows(2).all(|pair| pair[0] == pair[1])
 }
 
 #[rustfmt::skip]

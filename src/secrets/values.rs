@@ -45,6 +45,7 @@ pub fn is_stand_in(value: &[u8]) -> bool {
         _ if value.len() <= 9 => matches!(&value.to_ascii_lowercase()[..],
             b"true" | b"false" | b"yes" | b"no" | b"on" | b"off" | b"null" | b"none" | b"nil"
             | b"undefined" | b"inherit" | b"required" | b"optional" | b"string"),
+        [b'a', b'r', b'n', b':', ..] => true,
         _ => is_placeholder(value) || memmem::find(value, b"${{").is_some(),
     }
 }
