@@ -143,10 +143,17 @@ fn a_value_returns_only_to_its_own_file() {
                 &format!("{DOTENV}; echo text > README; echo OTHER_SECRET=planted3 > other.env"),
                 options,
             );
-            world.inside("cat .env >> README; cp .env copy.env; cp .env other.env");
+            world.inside(
+                "cat .env >> README; cp .env copy.env; cp .env other.env; cp .env late.env",
+            );
+            world.host("echo LATE_SECRET=real > late.env");
             assert_eq!(
                 obstacles(&world.apply_some(&[], true).review),
-                [("other.env", UnknownPlaceholder(2))]
+                [
+                    ("README", UnknownPlaceholder(3)),
+                    ("late.env", UnknownPlaceholder(2)),
+                    ("other.env", UnknownPlaceholder(2))
+                ]
             );
             assert_eq!(
                 world.host("grep -rl planted . | sort | xargs; cat other.env"),

@@ -23,5 +23,5 @@ mod write;
 pub use apply::{Applied, Selection};
 pub use overlay::{Overlay, Request};
 pub use printable::printable;
-pub use review::{Item, Obstacle, Review};
+pub use review::{Item, Line, Obstacle, Review};
 pub use set::{Set, Store};

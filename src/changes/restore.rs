@@ -35,13 +35,7 @@ impl Template {
         let used: Vec<_> = placeholders(&text).collect();
         let mut holes = Vec::new();
         for (index, found) in used.iter().enumerate() {
-            let line = || {
-                text[..found.start]
-                    .iter()
-                    .filter(|&&byte| byte == b'\n')
-                    .count()
-                    + 1
-            };
+            let line = || line_at(&text, found.start);
             let source = if text[found.clone()].len() > PLACEHOLDER.len() {
                 known
                     .iter()
@@ -153,6 +147,10 @@ fn known_placeholders<'a>(original: &'a [u8], redactions: &'a [Redaction]) -> Ve
             word: &original[found],
         })
         .collect()
+}
+
+pub fn line_at(text: &[u8], at: usize) -> usize {
+    memchr::memchr_iter(b'\n', &text[..at]).count() + 1
 }
 
 pub fn placeholders(text: &[u8]) -> impl Iterator<Item = Range<usize>> {

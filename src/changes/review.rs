@@ -3,6 +3,7 @@
 mod obstacle;
 mod renames;
 mod secrets;
+mod summary;
 
 use std::collections::HashSet;
 use std::io;
@@ -12,12 +13,12 @@ use anyhow::Result;
 
 use super::baseline::Baseline;
 use super::git::{self, Role, Roles};
-use super::printable;
 use super::set::Set;
-use super::tree::{Kind, Node, Place, is_directory};
+use super::tree::{Kind, Node, Place};
 use super::walk::{Change, Layers, cause};
 pub use obstacle::Obstacle;
 pub(super) use secrets::Restoration;
+pub use summary::Line;
 
 /// The changes of a set that the project does not have yet.
 pub struct Review {
@@ -40,33 +41,6 @@ pub struct Item {
 impl Item {
     pub fn path(&self) -> &Path {
         &self.change.path
-    }
-
-    /// `A`dded, `D`eleted, `M`odified, `R`enamed, or changed in `T`ype.
-    pub fn letter(&self) -> char {
-        match (self.change.old, self.change.new) {
-            _ if self.partner.is_some() => 'R',
-            (None, None) => '?',
-            (None, _) => 'A',
-            (_, None) => 'D',
-            (Some(old), Some(new)) if old.kind != new.kind => 'T',
-            _ => 'M',
-        }
-    }
-
-    /// A directory's ends in a slash, and a rename's has both names.
-    pub fn name(&self) -> String {
-        let slash = if is_directory(self.change.new.or(self.change.old)) {
-            "/"
-        } else {
-            ""
-        };
-        let own = printable(self.path());
-        match &self.partner {
-            Some(from) if self.change.new.is_some() => format!("{} -> {own}", printable(from)),
-            Some(to) => format!("{own} -> {}", printable(to)),
-            None => format!("{own}{slash}"),
-        }
     }
 
     /// The git directory, if this is part of a repository's history.
@@ -216,8 +190,8 @@ fn judge(set: &Set, layers: &Layers, baseline: &Baseline, item: &mut Item) -> io
                 Obstacle::DeletedOnHost
             });
         }
-        if let Some(report) = set.hidden() {
-            return secrets::judge(report, layers, item);
+        if let Some(hiding) = &set.record.secrets {
+            return secrets::judge(hiding, layers, item);
         }
     }
     Ok(true)

@@ -148,10 +148,7 @@ impl World {
 
     pub fn listing(&self) -> Vec<String> {
         let review = self.set().review().unwrap();
-        review
-            .items()
-            .map(|item| format!("{} {}", item.letter(), item.name()))
-            .collect()
+        review.lines().into_iter().map(|line| line.text).collect()
     }
 
     pub fn patch(&self, raw: bool) -> Vec<u8> {

@@ -1,13 +1,16 @@
 //! What hiding secrets adds to a review: no real value is lost, or replaced by a placeholder.
 
+use std::collections::HashSet;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::{Item, Obstacle};
-use crate::changes::restore::Template;
-use crate::changes::tree::{Kind, Tree};
+use crate::changes::restore::{Template, line_at, placeholders};
+use crate::changes::set::Hiding;
+use crate::changes::tree::{Kind, Place, Tree, is_directory};
 use crate::changes::walk::Layers;
-use crate::secrets::{MAX_TEXT_BYTES, Redaction, Report};
+use crate::secrets::{MAX_TEXT_BYTES, MaskStyle, PLACEHOLDER, Redaction, Report};
 
 /// A redacted file can be longer than the real one.
 const MAX_BYTES: usize = 4 * MAX_TEXT_BYTES;
@@ -38,13 +41,20 @@ impl Restoration {
 }
 
 /// May set the item's obstacle. Tells whether the item remains to be applied.
-pub fn judge(report: &Report, layers: &Layers, item: &mut Item) -> io::Result<bool> {
+pub fn judge(hiding: &Hiding, layers: &Layers, item: &mut Item) -> io::Result<bool> {
+    let report = &hiding.report;
     let path = item.change.path.as_path();
-    if item.host.is_some()
-        && report
+    let is_hidden = |path: &Path| {
+        report
             .hidden
             .binary_search_by(|file| file.path.as_os_str().cmp(path.as_os_str()))
             .is_ok()
+    };
+    if (item.host.is_some() && is_hidden(path))
+        || path
+            .ancestors()
+            .skip(1)
+            .any(|above| is_hidden(above) && is_directory(layers.host.node(above).unwrap_or(None)))
     {
         item.obstacle = Some(Obstacle::Hidden);
         return Ok(true);
@@ -60,6 +70,12 @@ pub fn judge(report: &Report, layers: &Layers, item: &mut Item) -> io::Result<bo
     };
     let source = item.partner.as_deref().unwrap_or(path);
     let Some(redactions) = redactions_of(report, source) else {
+        // The host's file may hold a secret all the same: one that is new, or allowed, or behind a link.
+        if item.host.is_some()
+            && let Some(line) = gained_placeholder(layers, item, after, hiding.options.mask_style)?
+        {
+            item.obstacle = Some(Obstacle::UnknownPlaceholder(line));
+        }
         return Ok(true);
     };
     let template = match Template::new(
@@ -80,16 +96,14 @@ pub fn judge(report: &Report, layers: &Layers, item: &mut Item) -> io::Result<bo
         redactions: redactions.to_vec(),
     };
     let contents = restoration.contents(layers)?;
-    if let Some(host) = item
+    if item
         .host
-        .filter(|host| host.kind == Kind::File && host.mode == after.node.mode)
+        .is_some_and(|host| host.kind == Kind::File && host.mode == after.node.mode)
     {
         let real = read(&layers.host, path)?;
         // An edit that only swaps two values of one length looks applied, so long as the host is untouched.
         let touched = item.obstacle.is_some();
-        if contents.as_ref() == Some(&real)
-            || (touched && host.size > 0 && restoration.template.matches(&real))
-        {
+        if contents.as_ref() == Some(&real) || (touched && restoration.template.matches(&real)) {
             return Ok(false);
         }
     }
@@ -98,6 +112,31 @@ pub fn judge(report: &Report, layers: &Layers, item: &mut Item) -> io::Result<bo
     }
     item.restoration = Some(restoration);
     Ok(true)
+}
+
+/// The line of a placeholder that the file did not have before.
+fn gained_placeholder(
+    layers: &Layers,
+    item: &Item,
+    after: Place,
+    style: MaskStyle,
+) -> io::Result<Option<usize>> {
+    let Some(new) = after.tree.read(after.path, MAX_BYTES)? else {
+        return Ok(None);
+    };
+    let is_ours =
+        |found: &Range<usize>| (found.len() == PLACEHOLDER.len()) == (style == MaskStyle::Fixed);
+    let mut found = placeholders(&new).filter(is_ours).peekable();
+    let old = match layers.before(&item.change) {
+        Some(before) if before.node.kind == Kind::File && found.peek().is_some() => {
+            read(before.tree, before.path)?
+        }
+        _ => Vec::new(),
+    };
+    let had: HashSet<_> = placeholders(&old).map(|range| &old[range]).collect();
+    Ok(found
+        .find(|range| !had.contains(&new[range.clone()]))
+        .map(|range| line_at(&new, range.start)))
 }
 
 fn redactions_of<'a>(report: &'a Report, path: &Path) -> Option<&'a [Redaction]> {
