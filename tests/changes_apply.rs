@@ -172,6 +172,15 @@ fn no_link_is_followed() {
 }
 
 #[test]
+fn a_link_target_is_compared_byte_for_byte() {
+    with_mounts(|| {
+        let world = World::new("ln -s a/ link");
+        world.inside("ln -sf a link");
+        assert_eq!(world.listing(), ["M link"]);
+    });
+}
+
+#[test]
 fn set_id_bits_and_special_files_stay_behind() {
     with_mounts(|| {
         let world = World::new("");

@@ -194,6 +194,9 @@ admin_password: "{{ vault_password }}"
 db_password: !Ref Parameter
 secret:
   secretName: tls
+ci-pass:
+  needs:
+    - check_x86
 "#,
     );
     check(

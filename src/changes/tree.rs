@@ -182,7 +182,7 @@ impl Place<'_> {
                 )?,
                 Kind::Link => {
                     self.tree.read_link(self.path)?.as_os_str()
-                        == other.tree.read_link(other.path)?
+                        == other.tree.read_link(other.path)?.as_os_str()
                 }
                 _ => true,
             })

@@ -21,16 +21,40 @@ struct Line {
     content: Range<usize>,
 }
 
+/// A YAML key with a secret name, whose value is the indented lines beneath it.
+struct Parent {
+    name: Name,
+    indent: usize,
+    /// What its children inherit.
+    bequest: Strength,
+    /// Has children with names, so a bare item belongs to one of those.
+    is_mapping: bool,
+}
+
+struct Reader<'a> {
+    text: &'a [u8],
+    syntax: Syntax,
+    is_kubernetes_secret: bool,
+    parent: Option<Parent>,
+    /// Kubernetes and others write `name: DB_PASSWORD`, then `value: …`.
+    announced: Option<Name>,
+    /// The end of the last `{…}` or `[…]`.
+    lexed: usize,
+}
+
 /// Every line is read, also inside another's value: a stray quote must not shelter the next secret.
 pub fn find(found: &mut Findings, range: Range<usize>, syntax: Syntax) {
     let text = &found.text[..range.end];
     let is_kubernetes_secret =
         syntax == Syntax::Yaml && memmem::find(text, b"kind: Secret").is_some();
-    // The secret-named YAML key that the line lies under, its indent, and what its children inherit.
-    let mut parent: Option<(Name, usize, Strength)> = None;
-    // Kubernetes and others write `name: DB_PASSWORD`, then `value: …`.
-    let mut announced: Option<Name> = None;
-    let mut lexed = 0;
+    let mut reader = Reader {
+        text,
+        syntax,
+        is_kubernetes_secret,
+        parent: None,
+        announced: None,
+        lexed: 0,
+    };
     let mut at = range.start;
     while at < text.len() {
         let line = Line::read(text, at);
@@ -38,66 +62,99 @@ pub fn find(found: &mut Findings, range: Range<usize>, syntax: Syntax) {
         if line.content.is_empty() {
             continue;
         }
-        if !line.commented {
-            parent.take_if(|(_, indent, _)| line.indent <= *indent);
-        }
-        let setting = line
+        reader
+            .parent
+            .take_if(|parent| !line.commented && line.indent <= parent.indent);
+        match line
             .directive(text, syntax)
-            .or_else(|| line.setting(text, syntax));
-        let Some((mut name, value)) = setting else {
-            if let Some((name, ..)) = parent.as_ref().filter(|_| !line.commented) {
-                found.consider(name, line.value(text, line.content.start, syntax));
-            } else if syntax == Syntax::Yaml && line.content.start >= lexed {
-                lexed =
-                    collection(found, &line, line.content.start, text.len(), None).unwrap_or(lexed);
-            }
-            continue;
-        };
-        let key = &text[name.range.clone()];
-        match key {
-            b"name" | b"key" => announced = Some(Name::at(text, line.value(text, value, syntax))),
-            b"value" => {
-                name = announced
-                    .take()
-                    .or_else(|| Some(parent.as_ref()?.0.clone()))
-                    .unwrap_or(name)
-            }
-            _ => {}
+            .or_else(|| line.setting(text, syntax))
+        {
+            Some((name, value)) => reader.setting(found, &line, name, value),
+            None => reader.item(found, &line),
         }
-        match &parent {
-            Some((_, _, Strength::Strong)) => name.strength = Strength::Strong,
-            Some((_, _, inherited)) if name.strength == Strength::Unknown => {
-                name.strength = *inherited
-            }
-            _ => {}
-        }
-        if syntax == Syntax::Yaml && matches!(text[value..line.content.end], [] | [b'#', ..]) {
-            if is_kubernetes_secret && matches!(key, b"data" | b"stringData") {
-                parent = Some((name, line.indent, Strength::Strong));
-            } else if name.strength >= Strength::Weak && !line.commented {
-                let bequest = name.bequest(text);
-                parent = Some((name, line.indent, bequest));
-            }
-            continue;
-        }
-        if value >= lexed {
-            let inner = if text.get(value) == Some(&b'\'') {
-                value + 1
+    }
+}
+
+impl Reader<'_> {
+    /// A line with no name of its own.
+    fn item(&mut self, found: &mut Findings, line: &Line) {
+        let start = line.content.start;
+        if let Some(parent) = self.parent.as_ref().filter(|_| !line.commented) {
+            let strength = if parent.is_mapping {
+                parent.bequest
             } else {
-                value
+                parent.name.strength
             };
-            let end = collection(found, &line, inner, text.len(), Some(&name));
-            lexed = end.unwrap_or(lexed);
-            if end.is_some() && syntax == Syntax::Yaml && inner == value {
-                continue;
+            let name = Name {
+                strength,
+                ..parent.name.clone()
+            };
+            found.consider(&name, line.value(self.text, start, self.syntax));
+        }
+        if self.syntax == Syntax::Yaml && start >= self.lexed {
+            self.lexed =
+                collection(found, line, start, self.text.len(), None).unwrap_or(self.lexed);
+        }
+    }
+
+    fn setting(&mut self, found: &mut Findings, line: &Line, own: Name, value: usize) {
+        let (text, syntax) = (self.text, self.syntax);
+        let is_yaml = syntax == Syntax::Yaml;
+        let key = &text[own.range.clone()];
+        let name = self.in_context(line, own, value);
+        if is_yaml && matches!(text[value..line.content.end], [] | [b'#', ..]) {
+            let bequest = if self.is_kubernetes_secret && matches!(key, b"data" | b"stringData") {
+                Strength::Strong
+            } else if name.strength >= Strength::Weak && !line.commented {
+                name.bequest(text)
+            } else {
+                return;
+            };
+            self.parent = Some(Parent {
+                name,
+                indent: line.indent,
+                bequest,
+                is_mapping: false,
+            });
+            return;
+        }
+        if value >= self.lexed {
+            // JSON is often kept in a single-quoted string.
+            let inner = value + usize::from(text.get(value) == Some(&b'\''));
+            if let Some(end) = collection(found, line, inner, text.len(), Some(&name)) {
+                self.lexed = end;
+                if is_yaml && inner == value {
+                    return;
+                }
             }
         }
         if name.strength > Strength::Harmless && !is_yaml_reference(&text[value..], syntax) {
-            let is_block = syntax == Syntax::Yaml && matches!(text.get(value), Some(b'|' | b'>'));
-            if name.strength > Strength::Unknown || !is_block {
-                found.consider(&name, line.value(text, value, syntax));
+            found.consider(&name, line.value(text, value, syntax));
+        }
+    }
+
+    /// The name that a setting's value is judged under, given the lines before it.
+    fn in_context(&mut self, line: &Line, mut name: Name, value: usize) -> Name {
+        match &self.text[name.range.clone()] {
+            b"name" | b"key" => {
+                self.announced = Some(Name::at(
+                    self.text,
+                    line.value(self.text, value, self.syntax),
+                ))
+            }
+            b"value" => {
+                let parent = self.parent.as_ref().map(|parent| parent.name.clone());
+                name = self.announced.take().or(parent).unwrap_or(name);
+            }
+            _ => {}
+        }
+        if let Some(parent) = &mut self.parent {
+            parent.is_mapping |= !line.commented;
+            if parent.bequest == Strength::Strong || name.strength == Strength::Unknown {
+                name.strength = parent.bequest;
             }
         }
+        name
     }
 }
 
