@@ -87,11 +87,18 @@ fn what_cannot_be_scanned_is_hidden_and_reported_even_when_reports_are_off() {
         vec![b'x'; MAX_TEXT_BYTES + 1],
     )
     .unwrap();
+    fs::write(
+        world.project.join("many.env"),
+        "PASSWORD=x\n".repeat(20_001),
+    )
+    .unwrap();
     let overlay = world.prepare("id").unwrap();
     assert_eq!(overlay.hidden().unwrap().hidden[0].reason, Reason::TooLarge);
     assert_eq!(
         overlay.notices(),
-        ["hidden from the container: huge.log (text of more than 32 MiB)"]
+        [
+            "hidden from the container: huge.log (text of more than 32 MiB), many.env (holds too many secrets to redact)"
+        ]
     );
     assert!(!world.beside("data/changes/id/snapshot/huge.log").exists());
 }

@@ -15,6 +15,8 @@ use super::{flow, inline, lines};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 const MAX_LABEL: usize = 64;
+/// The finders stop after this many finds in one text, which bounds their memory.
+pub const MAX_FINDS: usize = 20_000;
 
 /// Where a secret is.
 #[derive(Clone, Debug)]
@@ -82,9 +84,37 @@ pub struct Findings<'a> {
     pub text: &'a [u8],
     pub care: Care,
     pub spans: Vec<Span>,
+    overflowed: bool,
 }
 
-impl Findings<'_> {
+impl<'a> Findings<'a> {
+    fn new(text: &'a [u8], care: Care) -> Findings<'a> {
+        Findings {
+            text,
+            care,
+            spans: Vec::new(),
+            overflowed: false,
+        }
+    }
+
+    pub fn add(&mut self, span: Span) -> Option<&mut Span> {
+        self.overflowed |= self.spans.len() >= MAX_FINDS;
+        (!self.overflowed).then(|| self.spans.push_mut(span))
+    }
+
+    /// In order and apart; `None` if there were too many to keep.
+    fn finish(mut self) -> Option<Vec<Span>> {
+        self.spans.sort_by_key(|span| span.range.start);
+        self.spans.dedup_by(|next, kept| {
+            let overlaps = next.range.start < kept.range.end;
+            if overlaps {
+                kept.range.end = kept.range.end.max(next.range.end);
+            }
+            overlaps
+        });
+        (!self.overflowed).then_some(self.spans)
+    }
+
     /// Records `value` if it is a secret under `name`.
     pub fn consider(&mut self, name: &Name, value: Range<usize>) -> Option<&mut Span> {
         self.consider_with(self.care, name, value)
@@ -101,11 +131,10 @@ impl Findings<'_> {
             return None;
         }
         let name = Some(name.range.clone());
-        self.spans.push(Span {
+        self.add(Span {
             name,
             ..Span::new(value, "a secret")
-        });
-        self.spans.last_mut()
+        })
     }
 
     /// The `value` of `${NAME:-value}`.
@@ -127,18 +156,14 @@ impl Findings<'_> {
     }
 }
 
-/// The secrets in a file, in order and apart. `known` matches the secrets of other files.
+/// The secrets in a file, unless they are too many. `known` matches the secrets of other files.
 pub fn in_file(
     text: &[u8],
     format: Format,
     tokens: &Tokens,
     known: Option<&AhoCorasick>,
-) -> Vec<Span> {
-    let mut found = Findings {
-        text,
-        care: format.care,
-        spans: Vec::new(),
-    };
+) -> Option<Vec<Span>> {
+    let mut found = Findings::new(text, format.care);
     let all = if text.starts_with(BOM) { BOM.len() } else { 0 }..text.len();
     match format.syntax {
         Syntax::Text | Syntax::Shell => {}
@@ -155,38 +180,22 @@ pub fn in_file(
     if format.syntax != Syntax::Text {
         inline::assignments(&mut found, format.syntax);
     }
-    let mut spans = found.spans;
-    tokens.find(text, format.care == Care::Wary, &mut spans);
-    let copies = known.into_iter().flat_map(|known| known.find_iter(text));
-    spans.extend(copies.map(|copy| Span::new(copy.range(), "a secret of another file")));
-    merged(spans)
+    tokens.find(&mut found);
+    for copy in known.into_iter().flat_map(|known| known.find_iter(text)) {
+        found.add(Span::new(copy.range(), "a secret of another file"));
+    }
+    found.finish()
 }
 
 /// The secrets inside the value of an environment variable whose name is innocent.
-pub fn in_variable(text: &[u8], tokens: &Tokens) -> Vec<Span> {
-    let mut found = Findings {
-        text,
-        care: Care::Normal,
-        spans: Vec::new(),
-    };
+pub fn in_variable(text: &[u8], tokens: &Tokens) -> Option<Vec<Span>> {
+    let mut found = Findings::new(text, Care::Normal);
     if text.starts_with(b"{") {
         flow::find(&mut found, 0..text.len(), Syntax::Json);
     }
     inline::assignments(&mut found, Syntax::Dotenv);
-    tokens.find(text, false, &mut found.spans);
-    merged(found.spans)
-}
-
-fn merged(mut spans: Vec<Span>) -> Vec<Span> {
-    spans.sort_by_key(|span| span.range.start);
-    spans.dedup_by(|next, kept| {
-        let overlaps = next.range.start < kept.range.end;
-        if overlaps {
-            kept.range.end = kept.range.end.max(next.range.end);
-        }
-        overlaps
-    });
-    spans
+    tokens.find(&mut found);
+    found.finish()
 }
 
 /// A string literal.

@@ -129,7 +129,7 @@ pub fn pgpass(found: &mut Findings) {
         let end = line_end(text, at);
         let mut colons = (at..end).filter(|&at| text[at] == b':' && !text[..at].ends_with(b"\\"));
         if let Some(colon) = colons.nth(3).filter(|colon| colon + 1 < end) {
-            found.spans.push(Span::new(colon + 1..end, "a password"));
+            found.add(Span::new(colon + 1..end, "a password"));
         }
         at = end + 1;
     }
@@ -147,6 +147,6 @@ pub fn lone_word(found: &mut Findings, range: Range<usize>) {
         && !values::is_stand_in(word)
         && memmem::find(word, b"://").is_none()
     {
-        found.spans.push(Span::new(range, "the whole file"));
+        found.add(Span::new(range, "the whole file"));
     }
 }

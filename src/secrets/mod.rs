@@ -103,11 +103,10 @@ impl Masker {
             }
             let value = value.as_bytes();
             let strength = Strength::of(name.as_bytes());
-            let spans = if values::is_secret(strength, Care::Eager, value) {
-                vec![Span::new(0..value.len(), "")]
-            } else {
-                detect::in_variable(value, &tokens)
-            };
+            let spans = (!values::is_secret(strength, Care::Eager, value))
+                .then(|| detect::in_variable(value, &tokens))
+                .flatten()
+                .unwrap_or_else(|| vec![Span::new(0..value.len(), "")]);
             if !spans.is_empty() {
                 let (text, _) = self.redact(value, &spans);
                 masked.push(name.to_owned());

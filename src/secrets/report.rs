@@ -55,6 +55,7 @@ pub enum Reason {
     /// Holds a secret, or probably does, in a form that a placeholder would damage.
     NotText,
     TooLarge,
+    TooManySecrets,
     Special,
     MountPoint,
     Unreadable(String),
@@ -111,8 +112,12 @@ impl Report {
             let files = self.redacted.iter().map(|file| printable(&file.path));
             notices.push(format!("secrets redacted in {}", first_few(files)));
         }
-        let unscanned =
-            |file: &&HiddenFile| matches!(file.reason, Reason::TooLarge | Reason::Unreadable(_));
+        let unscanned = |file: &&HiddenFile| {
+            matches!(
+                file.reason,
+                Reason::TooLarge | Reason::TooManySecrets | Reason::Unreadable(_)
+            )
+        };
         let hidden = self.hidden.iter().filter(|file| verbose || unscanned(file));
         let hidden =
             first_few(hidden.map(|file| format!("{} ({})", printable(&file.path), file.reason)));
@@ -138,6 +143,7 @@ impl fmt::Display for Reason {
             Reason::KeyStore => f.write_str("a key store"),
             Reason::NotText => f.write_str("may hold secrets, and is binary or UTF-16"),
             Reason::TooLarge => write!(f, "text of more than {} MiB", MAX_TEXT_BYTES >> 20),
+            Reason::TooManySecrets => f.write_str("holds too many secrets to redact"),
             Reason::Special => f.write_str("a socket, pipe or device"),
             Reason::MountPoint => f.write_str("a mount point"),
             Reason::Unreadable(cause) => write!(f, "cannot be read: {cause}"),

@@ -5,8 +5,8 @@ use std::ops::Range;
 use memchr::{memchr, memmem, memrchr};
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::detect::Span;
-use super::values;
+use super::detect::{Findings, Span};
+use super::values::{self, Care};
 
 /// One pattern a line. Each begins with a literal, which lets the search skip ahead with SIMD.
 const PATTERNS: &str = include_str!("tokens.txt");
@@ -28,16 +28,18 @@ impl Tokens {
         Tokens(regex.expect("the built-in patterns are valid"))
     }
 
-    /// In `code`, a URL's password is more often an example or a template than a secret.
-    pub fn find(&self, text: &[u8], code: bool, spans: &mut Vec<Span>) {
+    pub fn find(&self, findings: &mut Findings) {
+        let text = findings.text;
         let mut from = 0;
         while let Some(found) = self.0.find_at(text, from) {
             from = found.end();
             match found.as_bytes() {
-                [b'-', ..] => private_key(text, found.end(), spans),
-                [b':', ..] => spans.extend(url_password(text, found.range(), code)),
+                [b'-', ..] => private_key(findings, found.end()),
+                [b':', ..] => {
+                    url_password(findings, found.range());
+                }
                 token if begins_word(text, found.start()) && !is_example(token) => {
-                    spans.push(Span::new(found.range(), "a token"));
+                    findings.add(Span::new(found.range(), "a token"));
                 }
                 _ => {}
             }
@@ -60,7 +62,8 @@ fn is_example(token: &[u8]) -> bool {
 }
 
 #[rustfmt::skip]
-fn url_password(text: &[u8], url: Range<usize>, code: bool) -> Option<Span> {
+fn url_password(findings: &mut Findings, url: Range<usize>) -> Option<()> {
+    let text = findings.text;
     let user = url.start + "://".len();
     let start = user + memchr(b':', &text[user..url.end])? + 1;
     let end = start + memrchr(b'@', &text[start..url.end])?;
@@ -73,13 +76,22 @@ fn url_password(text: &[u8], url: Range<usize>, code: bool) -> Option<Span> {
             || matches!(&password.to_ascii_lowercase()[..],
                 b"pass" | b"passwd" | b"password" | b"mypassword" | b"secret" | b"token")
     };
-    let skip = values::is_stand_in(password) || (code && is_example());
-    (!skip).then(|| Span::new(start..end, "a password in a URL"))
+    // In code, a URL's password is more often an example or a template than a secret.
+    if values::is_stand_in(password) || (findings.care == Care::Wary && is_example()) {
+        return None;
+    }
+    findings.add(Span::new(start..end, "a password in a URL")).map(drop)
 }
 
 /// The base64 after a `BEGIN` marker. Lines that only white space separates become one placeholder;
 /// others get one each, so that a key spelled as concatenated strings leaves its program whole.
-fn private_key(text: &[u8], marker_end: usize, spans: &mut Vec<Span>) {
+fn private_key(findings: &mut Findings, marker_end: usize) {
+    let text = findings.text;
+    let mut finish = |part: Option<Range<usize>>| {
+        if let Some(part) = part {
+            findings.add(Span::new(part, "a private key"));
+        }
+    };
     let mut body: Option<Range<usize>> = None;
     let mut after_full_line = false;
     let mut at = marker_end;
@@ -107,13 +119,10 @@ fn private_key(text: &[u8], marker_end: usize, spans: &mut Vec<Span>) {
         after_full_line = full;
         match &mut body {
             Some(body) if adjoins => body.end = run.end,
-            _ => spans.extend(
-                body.replace(run)
-                    .map(|done| Span::new(done, "a private key")),
-            ),
+            _ => finish(body.replace(run)),
         }
     }
-    spans.extend(body.map(|done| Span::new(done, "a private key")));
+    finish(body);
 }
 
 /// The next run of base64 that starts before `reach`. `\n` is not part of one; JSON's `\/` is.

@@ -194,12 +194,11 @@ impl<'a> Worker<'a> {
         } else {
             find(text)
         };
-        Ok(if spans.is_empty() {
-            Verdict::Clean
-        } else if is_utf16 || is_binary {
-            Verdict::Hide(Reason::NotText)
-        } else {
-            Verdict::Redact(spans)
+        Ok(match spans {
+            None => Verdict::Hide(Reason::TooManySecrets),
+            Some(spans) if spans.is_empty() => Verdict::Clean,
+            Some(_) if is_utf16 || is_binary => Verdict::Hide(Reason::NotText),
+            Some(spans) => Verdict::Redact(spans),
         })
     }
 
