@@ -1,8 +1,35 @@
 //! An OCI runtime that hardens every container it starts.
+//!
+//! The flow is one-way: `cli` → `spec` → `policy` → `plan` → `launch` → `init`.
 
+pub mod caller;
 pub mod cgroup;
 pub mod changes;
+pub mod channel;
+pub mod cli;
+pub mod commands;
+pub mod criu;
+pub mod dirs;
+pub mod doctor;
+pub mod error;
+pub mod explain;
+pub mod files;
+pub mod hooks;
+pub mod host;
+pub mod init;
+pub mod install;
+pub mod launch;
+pub mod logging;
 pub mod network;
+pub mod passwd;
+pub mod plan;
+pub mod policy;
+pub mod report;
+pub mod rootfs;
+pub mod sandbox;
 pub mod seccomp;
 pub mod secrets;
+pub mod settings;
+pub mod spec;
+pub mod state;
 pub mod sys;

@@ -277,7 +277,7 @@ impl Cgroup {
     }
 
     /// The v2 directory, which a hybrid host has too.
-    fn unified(&self) -> Option<&Path> {
+    pub fn unified(&self) -> Option<&Path> {
         self.dir(layout::UNIFIED)
     }
 

@@ -15,7 +15,7 @@ const HEADER: &str = "construct-runc network refusals, version 1\n";
 const MAX_ENTRIES: usize = 1_000;
 const COUNT_WIDTH: usize = 20;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize)]
 pub struct Refusal {
     /// A name, or `ADDRESS:PORT/PROTOCOL`.
     pub what: String,

@@ -2,6 +2,13 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod descriptors;
 pub mod kill;
+pub mod mount;
 pub mod net;
+pub mod process;
 pub mod seccomp;
+
+fn checked(result: libc::c_long) -> nix::Result<libc::c_long> {
+    nix::errno::Errno::result(result)
+}

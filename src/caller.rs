@@ -1,0 +1,52 @@
+//! Who runs the runtime, and with what standing on the host.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use rustix::process::geteuid;
+
+use crate::passwd;
+
+/// The kernel gives the initial user namespace this fixed inode number.
+const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+
+pub fn is_root() -> bool {
+    geteuid().is_root()
+}
+
+pub fn in_user_namespace() -> bool {
+    static NESTED: LazyLock<bool> = LazyLock::new(|| {
+        fs::metadata("/proc/self/ns/user").is_ok_and(|own| own.ino() != INITIAL_USER_NAMESPACE)
+    });
+    *NESTED
+}
+
+/// Whether an ordinary user runs us, directly or through an engine's user namespace.
+///
+/// Root of a system container is not one: its environment names it `root`.
+pub fn is_rootless() -> bool {
+    !is_root()
+        || (in_user_namespace() && std::env::var_os("USER").is_none_or(|user| user != "root"))
+}
+
+/// The caller's uid outside the engine's user namespace.
+pub fn host_uid() -> u32 {
+    let own = geteuid().as_raw();
+    let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let numbers: Vec<u32> = map.split_whitespace().flat_map(str::parse).collect();
+    numbers
+        .as_chunks()
+        .0
+        .iter()
+        .find_map(|&[inside, outside, size]| {
+            let offset = own.checked_sub(inside).filter(|offset| *offset < size)?;
+            Some(outside + offset)
+        })
+        .unwrap_or(own)
+}
+
+pub fn home() -> Option<PathBuf> {
+    passwd::find(&passwd::of_host(), host_uid()).map(|user| user.home.into())
+}

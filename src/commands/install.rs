@@ -1,0 +1,12 @@
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use crate::cli::Global;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args, _: &Global) -> Result<ExitCode> {
+    bail!("install is not built yet")
+}

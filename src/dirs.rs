@@ -1,0 +1,54 @@
+//! Where the configuration, the state and what outlives a container are kept.
+
+use std::env;
+use std::path::PathBuf;
+
+use crate::caller;
+
+const NAME: &str = "construct-runc";
+
+pub const SYSTEM_CONFIG: &str = "/etc/construct-runc/config.toml";
+
+fn absolute_from_env(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
+}
+
+fn users_own(variable: &str, in_home: &str) -> Option<PathBuf> {
+    absolute_from_env(variable)
+        .or_else(|| Some(absolute_from_env("HOME")?.join(in_home)))
+        .or_else(|| Some(caller::home()?.join(in_home)))
+        .map(|base| base.join(NAME))
+}
+
+/// The default `--root`. It does not survive a reboot.
+pub fn runtime() -> PathBuf {
+    if caller::is_rootless() {
+        return absolute_from_env("XDG_RUNTIME_DIR")
+            .map(|base| base.join(NAME))
+            .unwrap_or_else(|| format!("/tmp/{NAME}-{}", caller::host_uid()).into());
+    }
+    PathBuf::from("/run").join(NAME)
+}
+
+/// Reports and kept changes.
+pub fn data() -> PathBuf {
+    absolute_from_env("CONSTRUCT_RUNC_DATA").unwrap_or_else(|| {
+        if caller::is_rootless() {
+            users_own("XDG_DATA_HOME", ".local/share").unwrap_or_else(|| runtime().join("@data"))
+        } else {
+            PathBuf::from("/var/lib").join(NAME)
+        }
+    })
+}
+
+/// The config files to try without `--config`, in order.
+pub fn config_files() -> impl Iterator<Item = PathBuf> {
+    caller::is_rootless()
+        .then(|| users_own("XDG_CONFIG_HOME", ".config"))
+        .flatten()
+        .map(|directory| directory.join("config.toml"))
+        .into_iter()
+        .chain([SYSTEM_CONFIG.into()])
+}

@@ -1,0 +1,1 @@
+//! Shows the policy that is enforced, and what it refused.

@@ -1,0 +1,345 @@
+//! Finds git's control files. An earlier container may have written all that is read here,
+//! so nothing outside the boundary is ever opened, and the work is bounded.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Dir, FileType, OFlags, ResolveFlags, Stat};
+
+use super::git_config;
+use crate::files;
+use crate::policy::facts::GitScan;
+
+const CONFIG_LIMIT: u64 = 4 * 1024 * 1024;
+const MOST_LOOKUPS: usize = 100_000;
+const MOST_LINKS: usize = 40;
+
+pub fn first_line(file: OwnedFd) -> Option<String> {
+    let bytes = files::read_handle(file, 8192).ok()?;
+    Some(String::from_utf8_lossy(&bytes).lines().next()?.into())
+}
+
+/// `starts` are paths at which a git directory or a `.git` file may be.
+pub fn scan(boundary: &Path, starts: &[PathBuf]) -> Result<GitScan> {
+    let mut scanner = Scanner::new(boundary)?;
+    scanner.scan.starts = starts.to_vec();
+    scanner.pending.extend(starts.iter().cloned());
+    scanner.run().with_context(|| {
+        format!(
+            "find git's control files in {} (protect_git=false skips them)",
+            boundary.display()
+        )
+    })?;
+    Ok(scanner.scan)
+}
+
+/// The control files that appeared or changed since `before`, looking for new
+/// repositories among at most `most_entries` of the tree, nearest the top first.
+pub fn changed_control_files(
+    before: &GitScan,
+    since: i64,
+    most_entries: usize,
+) -> Result<Vec<String>> {
+    let mut starts = before.starts.clone();
+    let tree = Scanner::new(&before.boundary)?;
+    let mut directories: VecDeque<PathBuf> = before.project.iter().cloned().collect();
+    let mut budget = most_entries;
+    while let Some(directory) = directories.pop_front().filter(|_| budget > 0) {
+        for (path, kind) in tree.list(&directory).take(budget) {
+            budget -= 1;
+            if path.ends_with(".git") {
+                starts.push(path);
+            } else if kind == FileType::Directory {
+                directories.push_back(path);
+            }
+        }
+    }
+    let after = scan(&before.boundary, &starts)?;
+    let is_new = |path: &str| {
+        tree.open(Path::new(path))
+            .is_some_and(|(_, stat)| changed_at(&stat) >= since)
+    };
+    let changed =
+        after
+            .fingerprints
+            .into_iter()
+            .filter(|(path, mark)| match before.fingerprints.get(path) {
+                Some(old) => old != mark,
+                None => is_new(path),
+            });
+    Ok(changed.map(|(path, _)| path).collect())
+}
+
+/// In nanoseconds. Unlike the time of modification, it cannot be set.
+fn changed_at(stat: &Stat) -> i64 {
+    stat.st_ctime
+        .saturating_mul(1_000_000_000)
+        .saturating_add(stat.st_ctime_nsec as i64)
+}
+
+struct Scanner {
+    top: OwnedFd,
+    scan: GitScan,
+    pending: Vec<PathBuf>,
+    seen: BTreeSet<PathBuf>,
+    lookups: usize,
+}
+
+struct Reached {
+    path: PathBuf,
+    file: OwnedFd,
+    stat: Stat,
+    approaches: Vec<PathBuf>,
+}
+
+impl Scanner {
+    fn new(boundary: &Path) -> Result<Self> {
+        Ok(Self {
+            top: files::handle(boundary)?,
+            scan: GitScan {
+                boundary: boundary.into(),
+                ..GitScan::default()
+            },
+            pending: Vec::new(),
+            seen: BTreeSet::new(),
+            lookups: 0,
+        })
+    }
+
+    fn run(&mut self) -> Result<()> {
+        while let Some(start) = self.pending.pop() {
+            let Some(reached) = self
+                .reach(&start)?
+                .filter(|found| self.seen.insert(found.path.clone()))
+            else {
+                continue;
+            };
+            self.scan
+                .approaches
+                .extend(reached.approaches.iter().cloned());
+            if files::kind(&reached.stat) == FileType::Directory {
+                let work_tree = start.parent().filter(|_| start.ends_with(".git"));
+                self.git_directory(&reached.path, work_tree)?;
+            } else if let Some(line) = self
+                .control(&start)?
+                .and_then(|found| first_line(found.file))
+                && let Some(target) = line.strip_prefix("gitdir:")
+            {
+                self.pending
+                    .push(start.with_file_name("").join(target.trim()));
+            }
+        }
+        Ok(())
+    }
+
+    fn git_directory(&mut self, directory: &Path, work_tree: Option<&Path>) -> Result<()> {
+        self.scan.approaches.insert(directory.into());
+        let mut work_tree = work_tree.map(PathBuf::from);
+        let (mut hooks, mut configs, mut children) = (Vec::new(), Vec::new(), Vec::new());
+        for (path, _) in self.list(directory) {
+            match path.file_name().and_then(OsStr::to_str) {
+                Some("hooks") => hooks.push(path),
+                Some("config" | "config.worktree") => configs.push(path),
+                Some("modules" | "worktrees") => children.push(path),
+                // These lead to the shared git directory and to a linked worktree's `.git` file.
+                Some("commondir" | "gitdir") => {
+                    let target = self
+                        .control(&path)?
+                        .and_then(|found| first_line(found.file));
+                    self.pending
+                        .extend(target.map(|target| directory.join(target)));
+                }
+                _ => {}
+            }
+        }
+        let mut hook_paths = Vec::new();
+        while let Some(config) = configs.pop() {
+            let Some(found) = self
+                .control(&config)?
+                .filter(|found| self.seen.insert(found.path.clone()))
+            else {
+                continue;
+            };
+            if files::kind(&found.stat) != FileType::RegularFile {
+                continue;
+            }
+            let bytes = files::read_handle(found.file, CONFIG_LIMIT)
+                .with_context(|| format!("read {}", config.display()))?;
+            for (section, key, value) in git_config::entries(&String::from_utf8_lossy(&bytes)) {
+                match (section.as_str(), key.as_str()) {
+                    ("include" | "includeif", "path") => {
+                        configs.push(config.with_file_name("").join(value))
+                    }
+                    ("core", "hookspath" | "fsmonitor") => hook_paths.push(value),
+                    ("core", "worktree") => self
+                        .pending
+                        .push(work_tree.insert(directory.join(value)).join(".git")),
+                    _ => {}
+                }
+            }
+        }
+        let base = work_tree.as_deref().unwrap_or(directory);
+        hooks.extend(
+            hook_paths
+                .iter()
+                .filter(|path| !path.is_empty())
+                .map(|path| base.join(path)),
+        );
+        hooks
+            .iter()
+            .try_for_each(|directory| self.hooks(directory))?;
+        children
+            .iter()
+            .try_for_each(|parent| self.git_directories_in(parent))
+    }
+
+    /// A hook is often a link to a script in the work tree.
+    fn hooks(&mut self, directory: &Path) -> Result<()> {
+        let Some(found) = self.control(directory)? else {
+            return Ok(());
+        };
+        for (hook, kind) in self.list(&found.path) {
+            self.spend()?;
+            if kind == FileType::Symlink {
+                self.control(&hook)?;
+            }
+            if hook
+                .extension()
+                .is_none_or(|extension| extension != "sample")
+                && let Some((_, stat)) = self.open(&hook)
+            {
+                self.fingerprint(&hook, &stat);
+            }
+        }
+        Ok(())
+    }
+
+    /// A submodule's name may hold slashes, so its git directory is at any depth.
+    fn git_directories_in(&mut self, top: &Path) -> Result<()> {
+        let mut parents: Vec<PathBuf> = self
+            .reach(top)?
+            .map(|found| found.path)
+            .into_iter()
+            .collect();
+        while let Some(parent) = parents.pop() {
+            for (child, kind) in self.list(&parent) {
+                self.spend()?;
+                if kind == FileType::Symlink || self.open(&child.join("HEAD")).is_some() {
+                    self.pending.push(child);
+                } else if kind == FileType::Directory {
+                    parents.push(child);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Records what `path` leads to as a control file, if that exists within the boundary.
+    fn control(&mut self, path: &Path) -> Result<Option<Reached>> {
+        let found = self.reach(path)?;
+        if let Some(found) = &found {
+            self.scan
+                .approaches
+                .extend(found.approaches.iter().cloned());
+            self.scan.controls.insert(found.path.clone());
+            if files::kind(&found.stat) != FileType::Directory {
+                self.fingerprint(&found.path, &found.stat);
+            }
+        }
+        Ok(found)
+    }
+
+    fn fingerprint(&mut self, path: &Path, stat: &Stat) {
+        let mark = format!("{}:{}:{}", stat.st_ino, stat.st_size, changed_at(stat));
+        self.scan
+            .fingerprints
+            .insert(path.to_string_lossy().into(), mark);
+    }
+
+    /// Walks `path` as the host's git would, noting each directory and link on the way.
+    fn reach(&mut self, path: &Path) -> Result<Option<Reached>> {
+        let (mut current, mut rest) = (PathBuf::new(), path.to_owned());
+        let (mut approaches, mut links) = (Vec::new(), 0);
+        loop {
+            let mut components = rest.components();
+            let Some(component) = components.next() else {
+                approaches.retain(|step| *step != current);
+                return Ok(self.open(&current).map(|(file, stat)| Reached {
+                    path: current,
+                    file,
+                    stat,
+                    approaches,
+                }));
+            };
+            match component {
+                Component::ParentDir => drop(current.pop()),
+                Component::CurDir => {}
+                other => current.push(other),
+            }
+            rest = components.as_path().into();
+            if current == self.scan.boundary || !current.starts_with(&self.scan.boundary) {
+                continue;
+            }
+            self.spend()?;
+            let Some((file, stat)) = self.open(&current).filter(|_| links < MOST_LINKS) else {
+                return Ok(None);
+            };
+            let is_link = files::kind(&stat) == FileType::Symlink;
+            if !is_link && rest.as_os_str().is_empty() {
+                return Ok(Some(Reached {
+                    path: current,
+                    file,
+                    stat,
+                    approaches,
+                }));
+            }
+            approaches.push(current.clone());
+            if is_link {
+                links += 1;
+                let target = rustix::fs::readlinkat(file, "", Vec::new())?;
+                rest = Path::new(OsStr::from_bytes(target.as_bytes())).join(rest);
+                current.pop();
+            }
+        }
+    }
+
+    fn spend(&mut self) -> Result<()> {
+        self.lookups += 1;
+        ensure!(
+            self.lookups <= MOST_LOOKUPS,
+            "they are more than the limit of {MOST_LOOKUPS}"
+        );
+        Ok(())
+    }
+
+    fn open(&self, path: &Path) -> Option<(OwnedFd, Stat)> {
+        let file =
+            files::in_root_literally(&self.top, path.strip_prefix(&self.scan.boundary).ok()?)
+                .ok()?;
+        let stat = rustix::fs::fstat(&file).ok()?;
+        Some((file, stat))
+    }
+
+    fn list(&self, directory: &Path) -> impl Iterator<Item = (PathBuf, FileType)> + use<> {
+        let how = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        let opened = directory
+            .strip_prefix(&self.scan.boundary)
+            .ok()
+            .and_then(|relative| {
+                Dir::new(files::resolve(&self.top, relative, OFlags::DIRECTORY, how).ok()?).ok()
+            });
+        let directory = directory.to_owned();
+        opened
+            .into_iter()
+            .flatten()
+            .map_while(Result::ok)
+            .filter_map(move |entry| {
+                let name = OsStr::from_bytes(entry.file_name().to_bytes());
+                (name != "." && name != "..").then(|| (directory.join(name), entry.file_type()))
+            })
+    }
+}

@@ -1,0 +1,1 @@
+//! Registers the runtime with container engines.

@@ -1,0 +1,409 @@
+//! `create`: from a hardened spec to a confined process that waits for `start`.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use libcontainer::process::intel_rdt::setup_intel_rdt;
+use log::Level;
+use nix::sched::CloneFlags;
+use oci_spec::runtime::{ContainerState, Hook, LinuxNamespaceType as Kind};
+
+use super::assist::Assistant;
+use super::spawn::{Child, spawn};
+use super::{Attachment, Foreground, destroy, idmap, net_devices, notify, seal};
+use crate::cgroup::{self, Cgroup};
+use crate::changes::{self, Overlay};
+use crate::channel::Message;
+use crate::host::Machine;
+use crate::init::namespaces::Entrance;
+use crate::init::{First, Role, Steps, Streams};
+use crate::plan::{Hardening, ProcessPlan};
+use crate::policy::{Host, Policy, kernel};
+use crate::rootfs::Blueprint;
+use crate::spec::{Config, Namespace, items, outside_id};
+use crate::state::{self, Container, InitProcess, Running, SeccompAgent, State};
+use crate::{error, hooks, logging, network, report};
+
+pub struct Request<'a> {
+    pub id: &'a str,
+    pub root: &'a Path,
+    pub attachment: &'a Attachment,
+    pub detach: bool,
+    pub systemd_cgroup: bool,
+    pub rootless_cgroup: bool,
+    pub no_pivot: bool,
+    pub no_new_keyring: bool,
+    /// No engine stands behind the container: nothing else would end it or connect its network.
+    pub is_sandbox: bool,
+}
+
+pub struct Created {
+    /// Still locked.
+    pub container: Container,
+    pub init: Running,
+    pub foreground: Option<Foreground>,
+}
+
+/// On failure, nothing of the container is left.
+pub fn create(
+    request: &Request,
+    mut config: Config,
+    hardening: Option<(Hardening, Machine)>,
+) -> Result<Created> {
+    seal::ensure()?;
+    let mut process = config.process.clone();
+    let activated = if request.is_sandbox {
+        0
+    } else {
+        notify::pass_activation(&mut process)
+    };
+    let passed_descriptors = request.attachment.passed_descriptors(activated)?;
+    let hardened = hardening
+        .as_ref()
+        .map(|(hardening, machine)| (hardening, machine as &dyn Host));
+    let mut plan = ProcessPlan::new(process, &config, hardened)?;
+    let hardening = hardening.as_ref().map(|(hardening, _)| hardening);
+    let (streams, mut foreground) = request.attachment.streams(&plan.process, request.detach)?;
+
+    let mut container = Container::create(
+        request.root,
+        initial_state(request.id, &config, hardening, &plan),
+    )?;
+    let launch = || -> Result<Running> {
+        if !request.is_sandbox {
+            notify::prepare(&container, &mut config, &mut plan.process)?;
+        }
+        let launch = Launch {
+            request,
+            config: &config,
+            hardening,
+            plan: &plan,
+            passed_descriptors,
+        };
+        launch.run(&mut container, streams, foreground.as_mut())
+    };
+    match { launch }() {
+        Ok(init) => Ok(Created {
+            container,
+            init,
+            foreground,
+        }),
+        Err(mut failure) => {
+            if container
+                .state
+                .cgroup
+                .as_ref()
+                .is_some_and(|cgroup| cgroup.oom_kills() > 0)
+            {
+                failure = failure.context("container init was OOM-killed (memory limit too low?)");
+            }
+            if let Err(more) = destroy::abandon(container) {
+                log::warn!("clean up: {}", error::describe(&more));
+            }
+            Err(failure)
+        }
+    }
+}
+
+fn initial_state(
+    id: &str,
+    config: &Config,
+    hardening: Option<&Hardening>,
+    plan: &ProcessPlan,
+) -> State {
+    let notifies = plan.filter.as_ref().is_some_and(|filter| filter.notifies());
+    let seccomp_agent = config
+        .linux
+        .seccomp()
+        .as_ref()
+        .filter(|_| notifies)
+        .and_then(|seccomp| {
+            Some(SeccompAgent {
+                socket: seccomp.listener_path().clone()?,
+                metadata: seccomp.listener_metadata().clone(),
+            })
+        });
+    let poststart = items(config.hooks.poststart()).to_vec();
+    State {
+        id: id.into(),
+        oci_version: config.oci_version.clone(),
+        bundle: config.bundle.clone(),
+        rootfs: config.rootfs.clone(),
+        created: chrono::Utc::now(),
+        annotations: config.annotations.clone(),
+        owns_pid_namespace: config.namespace(Kind::Pid) == Namespace::New,
+        start_is_awaited: notifies
+            || !poststart.is_empty()
+            || !items(config.hooks.start_container()).is_empty(),
+        poststart,
+        poststop: items(config.hooks.poststop()).to_vec(),
+        seccomp_agent,
+        git: hardening.and_then(|hardening| hardening.policy.git.clone()),
+        ..State::default()
+    }
+}
+
+struct Launch<'a> {
+    request: &'a Request<'a>,
+    config: &'a Config,
+    hardening: Option<&'a Hardening>,
+    plan: &'a ProcessPlan,
+    passed_descriptors: u32,
+}
+
+impl Launch<'_> {
+    fn run(
+        &self,
+        container: &mut Container,
+        streams: Streams,
+        mut foreground: Option<&mut Foreground>,
+    ) -> Result<Running> {
+        let config = self.config;
+        let limits = self.cgroup_request();
+        let entrance = Entrance::for_first(config)?;
+        // Saved before anything is made, so that `delete --force` can clean up after a crash.
+        container.state.cgroup = Some(Cgroup::locate(&limits)?);
+        container.save()?;
+        self.prepare_overlay(container)?;
+        cgroup_of(container).and_then(|cgroup| cgroup.create(&limits))?;
+        let limits_come_late = Cgroup::may_forbid_mknod(&limits);
+        let mut child = self.spawn(container, &entrance, streams, limits_come_late)?;
+
+        self.admit(&mut child, container, &entrance)?;
+        let assistant = Assistant::new(config, &child.process)?;
+        // The child is making its namespaces and mounts meanwhile.
+        if !limits_come_late {
+            container.cgroup()?.limit(&limits)?;
+        }
+        container.save_plan(config, self.hardening)?;
+        loop {
+            match child.next()? {
+                (Message::Ready, _) => break,
+                (Message::Terminal, master) => foreground
+                    .iter_mut()
+                    .zip(master)
+                    .try_for_each(|(ours, master)| ours.take_terminal(master))?,
+                (Message::Mounted, _) => {
+                    if limits_come_late {
+                        container.cgroup()?.limit(&limits)?;
+                    }
+                    net_devices::hand_over(config, &child.process)?;
+                    self.run_hooks(container, &child.process)?;
+                    child.proceed()?;
+                }
+                (request, attached) => {
+                    assistant.answer(request, attached, &child.process, &child.channel)?
+                }
+            }
+        }
+
+        self.enforce_network(container, &child.process)?;
+        self.request
+            .attachment
+            .announce(&child.process, "standard")?;
+        let socket = |name| container.short_path(name);
+        std::fs::rename(
+            socket(state::SOCKET_WHILE_CREATING),
+            socket(state::SOCKET_WHEN_CREATED),
+        )?;
+        // Until now, the child would have ended with us.
+        child.proceed()?;
+        Ok(child.release())
+    }
+
+    fn policy(&self) -> Option<&Policy> {
+        self.hardening.map(|hardening| &hardening.policy)
+    }
+
+    fn cgroup_request(&self) -> cgroup::Request<'_> {
+        let linux = &self.config.linux;
+        cgroup::Request {
+            id: self.request.id,
+            cgroups_path: linux.cgroups_path().as_deref(),
+            systemd: self.request.systemd_cgroup,
+            rootless: self.request.rootless_cgroup,
+            resources: linux.resources().as_ref(),
+            devices: items(linux.devices()),
+            annotations: Some(&self.config.annotations),
+        }
+    }
+
+    fn runtime_hooks(&self) -> [(&str, &[Hook]); 2] {
+        let hooks = &self.config.hooks;
+        [
+            ("prestart", items(hooks.prestart())),
+            ("createRuntime", items(hooks.create_runtime())),
+        ]
+    }
+
+    fn prepare_overlay(&self, container: &mut Container) -> Result<()> {
+        let project = self.config.mounts.iter().find(|mount| mount.terms.overlay);
+        let Some((project, hardening)) = project.zip(self.hardening) else {
+            return Ok(());
+        };
+        container.state.overlay = Some(Overlay::prepare(&changes::Request {
+            id: self.request.id,
+            project: &project.source,
+            masker: hardening.masker.as_ref(),
+            hide_git_dir: hardening.policy.settings.hides_git_dir(),
+        })?);
+        container.save()
+    }
+
+    fn spawn(
+        &self,
+        container: &Container,
+        entrance: &Entrance,
+        streams: Streams,
+        limits_come_late: bool,
+    ) -> Result<Child> {
+        let (config, state, cgroup) = (self.config, &container.state, container.cgroup()?);
+        let gate = UnixListener::bind(container.short_path(state::SOCKET_WHILE_CREATING))
+            .context("create the start socket")?;
+        let mut notices = self
+            .policy()
+            .map_or(Vec::new(), |policy| policy.notices.clone());
+        notices.extend(state.overlay.iter().flat_map(Overlay::notices));
+        notices
+            .iter()
+            .for_each(|notice| logging::record(Level::Warn, notice));
+        let view = cgroup.view();
+        let first = First {
+            blueprint: Blueprint {
+                config,
+                policy: self.policy(),
+                cgroup: &view,
+                overlay: state.overlay.as_ref(),
+                no_pivot: self.request.no_pivot,
+            },
+            gate: &gate,
+            pauses_when_mounted: limits_come_late
+                || self
+                    .runtime_hooks()
+                    .iter()
+                    .any(|(_, hooks)| !hooks.is_empty())
+                || !items(config.hooks.create_container()).is_empty()
+                || config.linux.net_devices().is_some(),
+            new_keyring: !self.request.no_new_keyring,
+            ends_with_runtime: self.request.is_sandbox,
+            notices: &notices,
+        };
+        let steps = Steps {
+            state,
+            config,
+            policy: self.policy(),
+            plan: self.plan,
+            streams: &streams,
+            passed_descriptors: self.passed_descriptors,
+            role: Role::First(first),
+        };
+        spawn(
+            &steps,
+            entrance,
+            &cgroup.entry(&[])?,
+            cgroup.needs_adoption(),
+        )
+    }
+
+    /// Does what the child cannot begin without, and records it.
+    fn admit(
+        &self,
+        child: &mut Child,
+        container: &mut Container,
+        entrance: &Entrance,
+    ) -> Result<()> {
+        let (config, linux, pid) = (self.config, &self.config.linux, child.process.pid);
+        if entrance.clone_flags.contains(CloneFlags::CLONE_NEWUSER) {
+            idmap::write(
+                pid,
+                items(linux.uid_mappings()),
+                items(linux.gid_mappings()),
+            )?;
+        }
+        let cgroup = cgroup_of(container)?;
+        if cgroup.needs_adoption() {
+            cgroup.adopt(pid, &self.cgroup_request())?;
+        } else if child.is_outside_cgroup {
+            cgroup.admit(pid, &[], None)?;
+        }
+        let mounts_cgroup_writable = config.mounts.iter().any(|mount| {
+            mount.filesystem == "cgroup"
+                && mount.destination == Path::new("/sys/fs/cgroup")
+                && !mount.is_read_only()
+                && !mount.terms.read_only
+        });
+        if mounts_cgroup_writable && config.namespace(Kind::Cgroup) == Namespace::New {
+            let user = self.plan.process.user();
+            cgroup.delegate(
+                outside_id(user.uid(), linux.uid_mappings()),
+                outside_id(user.gid(), linux.gid_mappings()),
+            )?;
+        }
+        if !container.state.owns_pid_namespace && !container.cgroup()?.exists() {
+            log::warn!(
+                "this container has neither a cgroup nor a PID namespace, so its processes cannot all \
+                 be found and killed. Such configuration is strongly discouraged"
+            );
+        }
+        if let Some(rdt) = linux.intel_rdt() {
+            let (group, monitoring) =
+                setup_intel_rdt(Some(self.request.id), &nix::unistd::Pid::from_raw(pid), rdt)
+                    .context("linux.intelRdt")?;
+            container.state.resctrl = monitoring.into_iter().chain(group).collect();
+        }
+        if child.is_waiting {
+            child.proceed()?;
+        }
+        container.state.init = Some(InitProcess::new(pid)?);
+        container.save()
+    }
+
+    fn run_hooks(&self, container: &Container, init: &Running) -> Result<()> {
+        let state = container.state.for_hooks(ContainerState::Creating);
+        let setting = hooks::Setting {
+            directory: Some(&self.config.bundle),
+            default_env: None,
+            container: Some(init.pidfd.as_fd()),
+        };
+        self.runtime_hooks()
+            .iter()
+            .try_for_each(|(stage, hooks)| hooks::run(stage, hooks, &state, setting))
+    }
+
+    fn enforce_network(&self, container: &mut Container, init: &Running) -> Result<()> {
+        let Some(rules) = self
+            .policy()
+            .map(|policy| policy.settings.network_rules())
+            .transpose()?
+            .flatten()
+        else {
+            return Ok(());
+        };
+        let enforcement = network::enforce(
+            &rules,
+            &network::Target {
+                id: self.request.id,
+                pid: init.pid,
+                pidfd: init.pidfd.as_fd(),
+                namespace: kernel::network_namespace(self.config, &Machine::default()),
+                annotations: Some(&self.config.annotations),
+                state_dir: &container.directory,
+                cgroup_v2: container.cgroup()?.unified(),
+                refusal_log: &report::refusal_log(&container.directory),
+                upstream_is_ours: self.request.is_sandbox,
+            },
+        )?;
+        container.state.network = Some(enforcement);
+        container.save()
+    }
+}
+
+fn cgroup_of(container: &mut Container) -> Result<&mut Cgroup> {
+    container
+        .state
+        .cgroup
+        .as_mut()
+        .context("the container has no cgroup")
+}

@@ -1,0 +1,156 @@
+//! Everything that is decided before the clone: the container's hardening, and each process's share of it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use oci_spec::runtime::{Capability, Process};
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+use crate::host::Machine;
+use crate::policy::{self, Host, Policy, ProcessTerms};
+use crate::seccomp::{self, Filter, Profile};
+use crate::secrets::Masker;
+use crate::settings::{self, Settings};
+use crate::spec::{Config, items};
+
+/// Saved at `create`. It is all that `exec` and `explain` know about the policy.
+#[derive(Serialize, Deserialize)]
+pub struct Hardening {
+    pub policy: Policy,
+    /// The `seccomp` setting's file, as it was at `create`.
+    custom_seccomp: Option<Profile>,
+    /// The engine derives its stock seccomp profile from these.
+    granted: Vec<Capability>,
+    pub masker: Option<Masker>,
+}
+
+pub struct ProcessPlan {
+    pub process: Process,
+    pub filter: Option<Filter>,
+    pub terms: ProcessTerms,
+}
+
+fn names(capabilities: &[Capability]) -> Vec<String> {
+    capabilities
+        .iter()
+        .map(|capability| format!("CAP_{capability}"))
+        .collect()
+}
+
+fn builtin_seccomp(name: &str) -> Result<Profile> {
+    Profile::builtin(name).with_context(|| format!("unknown seccomp profile {name}"))
+}
+
+fn load_seccomp(path: &Path) -> Result<Profile> {
+    let load = || Profile::parse(&settings::read_trusted(files::open_without_waiting(path)?)?);
+    load().with_context(|| format!("the `seccomp` setting's file {}", path.display()))
+}
+
+impl Hardening {
+    /// Hardens `config`. Also returns the view of the machine that the policy had.
+    pub fn decide(
+        config: &mut Config,
+        settings: Settings,
+        own_directories: Vec<PathBuf>,
+    ) -> Result<(Self, Machine)> {
+        let path = Path::new(&settings.seccomp);
+        let custom_seccomp = path.is_absolute().then(|| load_seccomp(path)).transpose()?;
+        let admits_netfilter = settings.capabilities.contains(&Capability::NetAdmin) && {
+            let profile = custom_seccomp
+                .clone()
+                .map_or_else(|| builtin_seccomp(&settings.seccomp), Ok)?;
+            seccomp::admits_netfilter(&profile, &names(&settings.capabilities))
+        };
+        let masker = settings
+            .hide_secrets
+            .then(|| Masker::new(settings.secrets_options()))
+            .transpose()?;
+        if let Some(masker) = &masker {
+            mask_environment(&mut config.process, masker);
+        }
+
+        let image = if settings.system_mounts.is_empty() {
+            &config.rootfs
+        } else {
+            Path::new("/")
+        };
+        let image = files::handle(image).with_context(|| format!("rootfs {}", image.display()))?;
+        let passwd = config
+            .mounts
+            .iter()
+            .rfind(|mount| mount.destination == Path::new("/etc/passwd"));
+        let machine = Machine::for_create(
+            image,
+            passwd.map(|mount| mount.source.clone()),
+            own_directories,
+            admits_netfilter,
+        );
+        let granted = policy::granted_capabilities(&config.process);
+        let policy = policy::decide(config, settings, &machine)?;
+        Ok((
+            Self {
+                policy,
+                custom_seccomp,
+                granted,
+                masker,
+            },
+            machine,
+        ))
+    }
+
+    /// Calls `use_it` with our side of a process's seccomp filter.
+    pub fn with_seccomp<T>(
+        &self,
+        terms: &ProcessTerms,
+        use_it: impl FnOnce(&seccomp::Hardening) -> Result<T>,
+    ) -> Result<T> {
+        let builtin;
+        let profile = match &self.custom_seccomp {
+            Some(custom) => custom,
+            None => {
+                builtin = builtin_seccomp(&self.policy.settings.seccomp)?;
+                &builtin
+            }
+        };
+        use_it(&seccomp::Hardening {
+            capabilities: &names(&self.policy.capabilities),
+            granted_capabilities: &names(&self.granted),
+            deny_setuid_files: !self.policy.settings.setuid_files,
+            root_without_setfcap: terms.is_root_without_setfcap,
+            engine_profile_is_custom: self.policy.custom_engine_seccomp,
+            ..seccomp::Hardening::new(profile)
+        })
+    }
+}
+
+pub fn mask_environment(process: &mut Process, masker: &Masker) {
+    let mut env = items(process.env()).to_vec();
+    masker.mask_env(&mut env);
+    process.set_env(Some(env));
+}
+
+impl ProcessPlan {
+    /// The one way by which the first process and every `exec` get their confinement.
+    pub fn new(
+        mut process: Process,
+        config: &Config,
+        hardening: Option<(&Hardening, &dyn Host)>,
+    ) -> Result<Self> {
+        let engine = config.linux.seccomp().as_ref();
+        let (terms, filter) = match hardening {
+            Some((hardening, host)) => {
+                let terms = hardening.policy.confine(&mut process, host)?;
+                let filter =
+                    hardening.with_seccomp(&terms, |ours| Filter::compile(engine, Some(ours)));
+                (terms, filter)
+            }
+            None => (ProcessTerms::default(), Filter::compile(engine, None)),
+        };
+        Ok(Self {
+            process,
+            filter: filter.context("seccomp")?,
+            terms,
+        })
+    }
+}

@@ -1,0 +1,247 @@
+//! Decides what a container may do. A pure function of the spec, the settings and
+//! the answers of a [`Host`], with a reason for each decision.
+
+mod engine;
+pub mod facts;
+mod git;
+mod home;
+mod image;
+pub mod kernel;
+mod mounts;
+mod owner;
+mod privileges;
+mod process;
+pub mod project;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use oci_spec::runtime::Capability;
+use serde::{Deserialize, Serialize};
+
+pub use facts::Host;
+pub use privileges::granted as granted_capabilities;
+pub use process::{HIDDEN_VARIABLE, ProcessTerms};
+
+use crate::settings::{Landlock, Settings};
+use crate::spec::Config;
+
+/// Before this ABI, Landlock refuses every rename from one directory to another.
+pub const OLDEST_LANDLOCK: i32 = 2;
+/// From this ABI on, Landlock can keep a process from abstract sockets outside it.
+pub const SOCKET_SCOPE_LANDLOCK: i32 = 6;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    pub settings: Settings,
+    pub project: Option<Project>,
+    /// The deepest place that holds a path decides about it.
+    pub places: Vec<Place>,
+    pub decisions: Vec<Decision>,
+    pub notices: Vec<String>,
+    /// The most that any process of the container may hold.
+    pub capabilities: Vec<Capability>,
+    pub landlock: LandlockUse,
+    /// The engine said that the user wrote its seccomp profile.
+    pub custom_engine_seccomp: bool,
+    pub read_only_image: bool,
+    /// Directories that stay writable in the mount table when the image is not.
+    pub unlocked: Vec<PathBuf>,
+    /// Where a process that needs a scratch home gets it.
+    pub scratch_homes: PathBuf,
+    /// Paths to cover, where they exist, with something that cannot be opened.
+    pub hidden: Vec<PathBuf>,
+    /// Set where the kernel lets us: the namespace may be another's.
+    pub optional_sysctls: Vec<(String, String)>,
+    /// The uid for which owners are mapped, if any are.
+    pub mapped_uid: Option<u32>,
+    /// What `delete` compares to find git control files that appeared or changed.
+    pub git: Option<facts::GitScan>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Project {
+    pub path: PathBuf,
+    /// Where it is on the host, unless it is in the image.
+    pub source: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LandlockUse {
+    pub abi: i32,
+    pub files: bool,
+    pub abstract_sockets: bool,
+}
+
+/// Something other than a path that the policy ruled on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub subject: String,
+    pub asked: String,
+    pub enforced: String,
+    pub reason: String,
+}
+
+/// A path in the container and what may be done beneath it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub path: PathBuf,
+    pub origin: Origin,
+    pub asked: Access,
+    pub access: Access,
+    /// Landlock's rule here, beyond reading and executing.
+    pub grant: Option<Grant>,
+    pub reason: String,
+    /// The narrowest `KEY=VALUE` that gives what was asked.
+    pub remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    Image,
+    Kernel,
+    Tmpfs,
+    Engine,
+    Volume,
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    Hidden,
+    ReadOnly,
+    Writable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Grant {
+    /// Connect to sockets.
+    Connect,
+    /// Write to the files and devices that are there, but make and remove none.
+    Use,
+    /// Everything but making devices.
+    Write,
+}
+
+impl Place {
+    fn new(path: &Path, origin: Origin, asked: Access, reason: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            origin,
+            asked,
+            access: asked,
+            grant: (asked == Access::Writable).then_some(Grant::Write),
+            reason: reason.into(),
+            remedy: None,
+        }
+    }
+
+    fn limited_to(self, access: Access, remedy: impl Into<Option<String>>) -> Self {
+        if access >= self.asked {
+            return self;
+        }
+        Self {
+            access,
+            grant: None,
+            remedy: remedy.into(),
+            ..self
+        }
+    }
+}
+
+impl Access {
+    fn unless_read_only(read_only: bool) -> Self {
+        if read_only {
+            Self::ReadOnly
+        } else {
+            Self::Writable
+        }
+    }
+}
+
+/// Rewrites `config` into the hardened one and returns the rest of what is to be enforced.
+///
+/// Every process still has to pass through [`Policy::confine`].
+pub fn decide(config: &mut Config, settings: Settings, host: &dyn Host) -> Result<Policy> {
+    let mut policy = Policy {
+        settings,
+        custom_engine_seccomp: engine::says_seccomp_is_custom(config),
+        ..Policy::default()
+    };
+    privileges::decide(config, &mut policy, host)?;
+    decide_landlock(&mut policy, host)?;
+    kernel::decide(config, &mut policy, host)?;
+    mounts::decide(config, &mut policy, host)?;
+    image::decide(config, &mut policy, host)?;
+    Ok(policy)
+}
+
+fn decide_landlock(policy: &mut Policy, host: &dyn Host) -> Result<()> {
+    let abi = host.landlock_abi();
+    let wanted = policy.settings.landlock;
+    let lack = match abi {
+        OLDEST_LANDLOCK.. => None,
+        1 => Some("this kernel's Landlock is too old (ABI 1)"),
+        _ => Some("Landlock is not available"),
+    };
+    policy.landlock.abi = abi;
+    policy.landlock.files = lack.is_none() && wanted != Landlock::Off;
+    match lack {
+        _ if wanted == Landlock::Off => {
+            policy.note(
+                "Landlock",
+                "none",
+                "no file rules",
+                "landlock = off: mounts alone confine",
+            );
+        }
+        Some(lack) => {
+            ensure!(
+                wanted == Landlock::BestEffort,
+                "{lack}; boot Linux 5.19 or later with landlock in its lsm= list, \
+                 or set landlock = \"best-effort\" to confine by mounts alone"
+            );
+            policy
+                .notices
+                .push(format!("{lack}; only mounts confine this container"));
+            policy.note("Landlock", "none", "no file rules", lack);
+        }
+        None => policy.note(
+            "Landlock",
+            "none",
+            format!("ABI {abi}"),
+            "a second layer behind the mounts",
+        ),
+    }
+    Ok(())
+}
+
+impl Policy {
+    /// The place that decides about `path`, which must be absolute and free of links.
+    pub fn place_of(&self, path: &Path) -> Option<&Place> {
+        let holders = self
+            .places
+            .iter()
+            .filter(|place| path.starts_with(&place.path));
+        holders.max_by_key(|place| place.path.as_os_str().len())
+    }
+
+    fn note(
+        &mut self,
+        subject: &str,
+        asked: impl Into<String>,
+        enforced: impl Into<String>,
+        reason: impl Into<String>,
+    ) {
+        self.decisions.push(Decision {
+            subject: subject.into(),
+            asked: asked.into(),
+            enforced: enforced.into(),
+            reason: reason.into(),
+        });
+    }
+}

@@ -1,0 +1,132 @@
+//! A setting's value, read the same way whether TOML or a flag gave it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use oci_spec::runtime::Capability;
+
+use crate::{files, seccomp};
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// One value, or a list separated by commas.
+    Text(String),
+    List(Vec<String>),
+}
+
+impl Value {
+    pub fn from_toml(value: toml::Value) -> Result<Self> {
+        let text = |value| match value {
+            toml::Value::String(text) => Ok(text),
+            toml::Value::Boolean(flag) => Ok(flag.to_string()),
+            toml::Value::Integer(number) => Ok(number.to_string()),
+            other => bail!("a {} is not a valid value", other.type_str()),
+        };
+        Ok(match value {
+            toml::Value::Array(items) => {
+                Self::List(items.into_iter().map(text).collect::<Result<_>>()?)
+            }
+            single => Self::Text(text(single)?),
+        })
+    }
+
+    pub fn text(&self) -> Result<&str> {
+        match self {
+            Self::Text(text) => Ok(text.trim()),
+            Self::List(_) => bail!("it takes one value, not a list"),
+        }
+    }
+
+    pub fn list(&self) -> Vec<String> {
+        let items: Vec<&str> = match self {
+            Self::Text(text) => text.split(',').collect(),
+            Self::List(items) => items.iter().map(String::as_str).collect(),
+        };
+        let trimmed = items.into_iter().map(str::trim);
+        trimmed
+            .filter(|item| !item.is_empty())
+            .map(Into::into)
+            .collect()
+    }
+
+    pub fn lower_case_list(&self) -> Vec<String> {
+        self.list()
+            .iter()
+            .map(|item| item.to_ascii_lowercase())
+            .collect()
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        let text = self.text()?;
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text));
+        chosen.map(|(_, value)| *value).with_context(|| {
+            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+            format!(
+                "unknown value {text:?}; the valid ones are {}",
+                names.join(", ")
+            )
+        })
+    }
+
+    pub fn boolean(&self) -> Result<bool> {
+        self.choice(&[
+            ("true", true),
+            ("false", false),
+            ("yes", true),
+            ("no", false),
+            ("on", true),
+            ("off", false),
+            ("1", true),
+            ("0", false),
+        ])
+    }
+
+    pub fn path(&self) -> Result<PathBuf> {
+        container_path(self.text()?)
+    }
+
+    pub fn paths(&self) -> Result<Vec<PathBuf>> {
+        self.list()
+            .iter()
+            .map(|item| container_path(item))
+            .collect()
+    }
+
+    pub fn capabilities(&self) -> Result<Vec<Capability>> {
+        let parse =
+            |name: &String| {
+                let upper = name.to_ascii_uppercase();
+                upper.trim_start_matches("CAP_").parse().ok().with_context(|| {
+                format!(
+                    "unknown capability {name:?}; the valid ones are those of capabilities(7), \
+                     such as CHOWN, SETUID or NET_BIND_SERVICE"
+                )
+            })
+            };
+        self.list().iter().map(parse).collect()
+    }
+
+    pub fn seccomp_profile(&self) -> Result<String> {
+        let text = self.text()?;
+        if Path::new(text).is_absolute() {
+            return Ok(text.into());
+        }
+        let name = text.to_ascii_lowercase();
+        ensure!(
+            seccomp::BUILTIN_PROFILES.contains(&name.as_str()),
+            "unknown value {text:?}; the valid ones are {}, or the absolute path of a profile",
+            seccomp::BUILTIN_PROFILES.join(", ")
+        );
+        Ok(name)
+    }
+}
+
+fn container_path(text: &str) -> Result<PathBuf> {
+    ensure!(
+        text.starts_with('/'),
+        "{text:?} is not an absolute path in the container"
+    );
+    Ok(files::clean(text))
+}

@@ -1,0 +1,166 @@
+//! The bundle's `config.json`, loaded and checked.
+
+mod example;
+pub mod lenient;
+pub mod mount;
+pub mod process;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use libcontainer::validator::Validator;
+use oci_spec::runtime::{Hooks, Linux, LinuxIdMapping, LinuxNamespaceType, Process, Spec};
+use serde::{Deserialize, Serialize};
+
+pub use example::example;
+pub use mount::Mount;
+
+use crate::{caller, files};
+
+pub const OCI_VERSION: &str = "1.3.0";
+pub const FILE_NAME: &str = "config.json";
+
+/// Engines send some 10 KiB, and the kernel takes at most 6 MiB of arguments and environment.
+const SIZE_LIMIT: u64 = 8 * 1024 * 1024;
+
+/// A spec with all that a Linux container needs, and with absolute paths.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Config {
+    pub oci_version: String,
+    pub bundle: PathBuf,
+    pub rootfs: PathBuf,
+    pub read_only_root: bool,
+    pub process: Process,
+    pub mounts: Vec<Mount>,
+    pub linux: Linux,
+    pub hooks: Hooks,
+    pub annotations: HashMap<String, String>,
+    pub hostname: Option<String>,
+    pub domainname: Option<String>,
+}
+
+/// What a spec asks for one kind of namespace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Namespace<'a> {
+    Inherited,
+    New,
+    Joined(&'a Path),
+}
+
+/// The items of a list that a spec may leave out.
+pub fn items<T>(list: &Option<Vec<T>>) -> &[T] {
+    list.as_deref().unwrap_or_default()
+}
+
+/// Go writes an unset string as an empty one.
+pub fn non_empty(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !text.is_empty())
+}
+
+/// What an id in the container is outside its user namespace.
+pub fn outside_id(id: u32, mappings: &Option<Vec<LinuxIdMapping>>) -> u32 {
+    let mapped = items(mappings).iter().find_map(|range| {
+        let offset = id
+            .checked_sub(range.container_id())
+            .filter(|offset| *offset < range.size())?;
+        range.host_id().checked_add(offset)
+    });
+    mapped.unwrap_or(id)
+}
+
+impl Config {
+    pub fn load(bundle: &Path) -> Result<Self> {
+        let path = bundle.join(FILE_NAME);
+        let read = || -> Result<Self> {
+            let spec = lenient::parse(&files::read(&path, SIZE_LIMIT)?)?;
+            Self::new(spec, &std::fs::canonicalize(bundle)?)
+        };
+        let mut config = read().with_context(|| format!("load {}", path.display()))?;
+        config.rootfs = files::handle(&config.rootfs)
+            .map_err(Into::into)
+            .and_then(files::path_of)
+            .with_context(|| format!("rootfs {}", config.rootfs.display()))?;
+        Ok(config)
+    }
+
+    pub fn new(mut spec: Spec, bundle: &Path) -> Result<Self> {
+        // The validator refuses id-mapped mounts, so we check mounts ourselves.
+        let mounts = spec.mounts_mut().take().unwrap_or_default();
+        Validator::validate_spec(&spec, !caller::is_root())?;
+        let root = spec.root_mut().take().context("`root` is missing")?;
+        let mut config = Self {
+            oci_version: spec.version().clone(),
+            bundle: bundle.into(),
+            rootfs: bundle.join(root.path()),
+            read_only_root: root.readonly().unwrap_or(false),
+            process: spec.process_mut().take().context("`process` is missing")?,
+            mounts: Vec::with_capacity(mounts.len()),
+            linux: spec.linux_mut().take().context("`linux` is missing")?,
+            hooks: spec.hooks_mut().take().unwrap_or_default(),
+            annotations: spec.annotations_mut().take().unwrap_or_default(),
+            hostname: spec.hostname_mut().take(),
+            domainname: spec.domainname_mut().take(),
+        };
+        process::validate(&config.process)?;
+        config.validate_linux()?;
+        for mount in &mounts {
+            let parsed = Mount::new(mount, &config)
+                .with_context(|| format!("mount at {}", mount.destination().display()))?;
+            config.mounts.push(parsed);
+        }
+        Ok(config)
+    }
+
+    pub fn namespace(&self, kind: LinuxNamespaceType) -> Namespace<'_> {
+        let mut listed = items(self.linux.namespaces()).iter();
+        match listed.find(|namespace| namespace.typ() == kind) {
+            None => Namespace::Inherited,
+            Some(namespace) => match namespace.path() {
+                Some(path) if !path.as_os_str().is_empty() => Namespace::Joined(path),
+                _ => Namespace::New,
+            },
+        }
+    }
+
+    pub fn has_namespace(&self, kind: LinuxNamespaceType) -> bool {
+        self.namespace(kind) != Namespace::Inherited
+    }
+
+    pub fn root_propagation(&self) -> Result<Option<u64>> {
+        non_empty(self.linux.rootfs_propagation())
+            .map(|name| {
+                mount::propagation(name)
+                    .with_context(|| format!("linux.rootfsPropagation {name:?} is not supported"))
+            })
+            .transpose()
+    }
+
+    fn validate_linux(&self) -> Result<()> {
+        self.root_propagation()?;
+        if self.namespace(LinuxNamespaceType::User) == Namespace::New {
+            ensure!(
+                !items(self.linux.uid_mappings()).is_empty()
+                    && !items(self.linux.gid_mappings()).is_empty(),
+                "a new user namespace needs linux.uidMappings and linux.gidMappings"
+            );
+        }
+        let has_label = non_empty(self.process.selinux_label()).is_some();
+        ensure!(
+            !has_label || Path::new("/sys/fs/selinux/enforce").exists(),
+            "process.selinuxLabel is set, but SELinux is disabled or not supported"
+        );
+        if let Some(personality) = self.linux.personality()
+            && let Some(flag) = items(personality.flags()).first()
+        {
+            bail!("linux.personality flag {flag:?} is not supported");
+        }
+        for device in items(self.linux.devices()) {
+            ensure!(
+                files::clean(device.path()).parent().is_some(),
+                "a device in linux.devices has no path"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The `process` object, from a spec or from `exec --process`.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use oci_spec::runtime::Process;
+
+use super::{SIZE_LIMIT, items, lenient};
+use crate::files;
+
+pub fn load(path: &Path) -> Result<Process> {
+    files::read(path, SIZE_LIMIT)
+        .and_then(|json| lenient::parse(&json))
+        .with_context(|| format!("load {}", path.display()))
+}
+
+pub fn validate(process: &Process) -> Result<()> {
+    ensure!(
+        !items(process.args()).is_empty(),
+        "process.args must not be empty"
+    );
+    ensure!(
+        process.cwd().is_absolute(),
+        "process.cwd must be an absolute path, not {:?}",
+        process.cwd()
+    );
+    // To setresuid, -1 means "stay who you are", which is root.
+    ensure!(
+        process.user().uid() != u32::MAX && process.user().gid() != u32::MAX,
+        "process.user: {} is not a valid id",
+        u32::MAX
+    );
+    for (index, variable) in items(process.env()).iter().enumerate() {
+        // The text is left out of these messages, as it may be a secret.
+        match variable.split_once('=') {
+            None => bail!("invalid environment variable #{index}: missing '='"),
+            Some(("", _)) => bail!("invalid environment variable #{index}: name cannot be empty"),
+            _ if variable.contains('\0') => {
+                bail!("invalid environment variable #{index}: contains a nul byte")
+            }
+            _ => {}
+        }
+    }
+    for limit in items(process.rlimits()) {
+        ensure!(
+            limit.soft() <= limit.hard(),
+            "process.rlimits: the soft {} is above the hard one",
+            limit.typ()
+        );
+    }
+    Ok(())
+}
+
+/// The value of a variable. The last of several wins.
+pub fn variable<'a>(process: &'a Process, name: &str) -> Option<&'a str> {
+    let mut last_first = items(process.env()).iter().rev();
+    last_first.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+}
+
+pub fn set_variable(process: &mut Process, name: &str, value: &str) {
+    let mut env = items(process.env()).to_vec();
+    env.push(format!("{name}={value}"));
+    process.set_env(Some(env));
+}
+
+/// The environment with each name once.
+pub fn environment(process: &Process) -> Vec<&str> {
+    let mut seen = HashSet::new();
+    let mut entries: Vec<&str> = items(process.env())
+        .iter()
+        .rev()
+        .map(String::as_str)
+        .collect();
+    entries.retain(|entry| seen.insert(entry.split('=').next()));
+    entries.reverse();
+    entries
+}

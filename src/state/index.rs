@@ -1,0 +1,64 @@
+//! Links to every live container, so that users need not know where an engine keeps its state.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::{Container, Missing};
+use crate::{dirs, files};
+
+/// No id has an `@`, so this cannot collide with a container under the default root.
+fn directory() -> PathBuf {
+    dirs::runtime().join("@index")
+}
+
+fn link_for(container: &Path) -> PathBuf {
+    directory().join(container.file_name().unwrap_or_default())
+}
+
+/// Only a convenience, so a failure does not stop the container.
+pub fn add(container: &Path) {
+    let link = link_for(container);
+    if files::private_directory(&dirs::runtime()).is_ok() && symlink(container, &link).is_err() {
+        let _ = fs::create_dir(directory());
+        let _ = fs::remove_file(&link);
+        let _ = symlink(container, &link);
+    }
+}
+
+pub fn remove(container: &Path) {
+    let link = link_for(container);
+    if fs::read_link(&link).is_ok_and(|target| target == container) {
+        let _ = fs::remove_file(link);
+    }
+}
+
+pub fn find(root: &Path, prefix: &str) -> Result<Container> {
+    super::validate_id(prefix)?;
+    let mut found: Vec<Container> = Vec::new();
+    for parent in [root, &directory()] {
+        let ids = Container::ids(parent).unwrap_or_default();
+        for id in ids.iter().filter(|id| id.starts_with(prefix)) {
+            let real = fs::read_link(parent.join(id)).unwrap_or_else(|_| parent.join(id));
+            if found.iter().all(|known| known.state.id != *id) {
+                found.extend(
+                    real.parent()
+                        .and_then(|root| Container::open(root, id).ok()),
+                );
+            }
+        }
+    }
+    match found
+        .iter()
+        .position(|container| container.state.id == prefix)
+    {
+        Some(exact) => Ok(found.swap_remove(exact)),
+        None if found.len() > 1 => bail!(
+            "{} containers have an id that starts with {prefix}",
+            found.len()
+        ),
+        None => Ok(found.pop().ok_or(Missing)?),
+    }
+}
