@@ -14,12 +14,26 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub fn read(path: &Path) -> Result<String> {
-    Ok(common::read_cgroup_file(path)?)
+    common::read_cgroup_file(path)
+        .map_err(system_error)
+        .with_context(|| format!("read {}", path.display()))
 }
 
 /// One write a line, since the kernel takes one entry at a time.
 pub fn write(path: &Path, lines: &str) -> Result<()> {
-    Ok(common::write_cgroup_file_by_line(path, lines)?)
+    common::write_cgroup_file_by_line(path, lines)
+        .map_err(system_error)
+        .with_context(|| format!("write {:?} to {}", lines.trim_end(), path.display()))
+}
+
+/// The bare cause, so that it prints like every other system error.
+fn system_error(error: WrappedIoError) -> io::Error {
+    match error {
+        WrappedIoError::Open { err, .. }
+        | WrappedIoError::Read { err, .. }
+        | WrappedIoError::Write { err, .. } => err,
+        other => io::Error::other(other),
+    }
 }
 
 /// A file of `name number` lines.
@@ -33,10 +47,7 @@ pub fn read_table(path: &Path) -> Result<BTreeMap<String, u64>> {
 
 /// The system's error behind `error`.
 pub fn errno(error: &anyhow::Error) -> Option<Errno> {
-    let wrapped = error.downcast_ref().map(WrappedIoError::inner);
-    let code = wrapped
-        .or(error.downcast_ref::<io::Error>())?
-        .raw_os_error();
+    let code = error.downcast_ref::<io::Error>()?.raw_os_error();
     code.map(Errno::from_raw)
 }
 

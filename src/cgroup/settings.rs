@@ -95,7 +95,7 @@ impl Cgroup {
                 let usage = parse_single_value(&dir.join(file.replace("limit_", "usage_")))?;
                 bail!("unable to set memory limit to {value} (current usage: {usage}): too low")
             }
-            _ => Err(error.context(format!("set {file}"))),
+            _ => Err(error),
         }
     }
 

@@ -3,10 +3,19 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use crate::cli::Global;
+use crate::state::{Container, Status};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The container's id
+    id: String,
+}
 
-pub fn run(_: Args, _: &Global) -> Result<ExitCode> {
-    bail!("pause is not built yet")
+pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    let container = Container::open_locked(&global.root(), &args.id)?;
+    match container.status()? {
+        Status::Created | Status::Running => container.cgroup()?.freeze()?,
+        status => bail!("container not running: it is {status}"),
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -3,10 +3,20 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use crate::cli::Global;
+use crate::state::{Container, Status};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The container's id
+    id: String,
+}
 
-pub fn run(_: Args, _: &Global) -> Result<ExitCode> {
-    bail!("resume is not built yet")
+pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    // No lock: its holder may be waiting for a frozen process.
+    let container = Container::open(&global.root(), &args.id)?;
+    match container.status()? {
+        Status::Paused => container.cgroup()?.thaw()?,
+        status => bail!("container not paused: it is {status}"),
+    }
+    Ok(ExitCode::SUCCESS)
 }
