@@ -24,4 +24,4 @@ pub use apply::{Applied, Selection};
 pub use overlay::{Overlay, Request};
 pub use printable::printable;
 pub use review::{Item, Line, Obstacle, Review};
-pub use set::{Set, Store};
+pub use set::{Set, Store, short_id};

@@ -4,8 +4,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use libcontainer::syscall::Syscall;
-use libcontainer::syscall::linux::{LinuxSyscall, MountAttr};
 use nix::unistd::{Gid, Uid, getegid, geteuid, setfsgid, setfsuid};
 use rustix::fs::{CWD, Mode};
 use rustix::io::Errno;
@@ -20,6 +18,7 @@ use rustix::thread::{capabilities, set_capabilities};
 use super::printable;
 use super::set::LAYERS;
 use super::tree::Tree;
+use crate::sys::mount::{Change, change};
 
 /// The kernel's fixed inode number for the first user namespace.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
@@ -146,19 +145,13 @@ impl Mapped {
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_EMPTY_PATH;
         let root = open_tree(directory, "", flags)?;
-        let attributes = MountAttr {
-            attr_set: MountAttrFlags::MOUNT_ATTR_IDMAP.bits().into(),
-            attr_clr: 0,
-            propagation: libc::MS_PRIVATE,
-            userns_fd: owner_map.as_raw_fd() as u64,
-        };
-        let empty_path = libc::AT_EMPTY_PATH as u32;
-        LinuxSyscall.mount_setattr(
-            root.as_fd(),
-            Path::new(""),
-            empty_path,
-            &attributes,
-            size_of::<MountAttr>(),
+        change(
+            &root,
+            Change {
+                propagation: libc::MS_PRIVATE,
+                id_map: Some(owner_map),
+                ..Change::default()
+            },
         )?;
         match rustix::fs::mkdir(&mount_point, Mode::RWXU) {
             Ok(()) | Err(Errno::EXIST) => {}

@@ -17,7 +17,7 @@ use super::set::{
 };
 use super::tree::{Node, Time, Tree};
 use super::walk::Layers;
-use super::{git, mount, printable};
+use super::{git, mount, printable, short_id};
 use crate::secrets::{Masker, Report, Scan};
 
 pub struct Request<'a> {
@@ -39,9 +39,7 @@ pub struct Overlay {
 
 impl Overlay {
     pub fn prepare(request: &Request) -> Result<Overlay> {
-        let data =
-            std::env::var_os("CONSTRUCT_RUNC_DATA").unwrap_or("/var/lib/construct-runc".into());
-        Overlay::prepare_in(&Store::at(data.as_ref()), request)
+        Overlay::prepare_in(&Store::of_caller(), request)
     }
 
     /// Makes the container's set in `store`, or continues the one that it left there.
@@ -63,7 +61,7 @@ impl Overlay {
             resume(&set, request)?;
             notices.push(format!(
                 "continuing with the changes kept from the last run of {}",
-                short(&set.id())
+                short_id(&set.id()).to_owned()
             ));
             set
         } else {
@@ -122,16 +120,22 @@ impl Overlay {
         if !self.is_kept() {
             return Ok(());
         }
-        let _lock = set::lock(&self.place)?;
-        let set = Set::open(self.place.clone())?;
-        self.set_holder(&Holder {
-            process: None,
-            ..set.holder()?
-        })?;
+        // A set that is busy or cannot be read is kept as it is, and `changes` tells why.
+        let open = || {
+            let (lock, set) = (set::lock(&self.place)?, Set::open(self.place.clone())?);
+            self.set_holder(&Holder {
+                process: None,
+                ..set.holder()?
+            })?;
+            anyhow::Ok((lock, set))
+        };
+        let Ok((_lock, set)) = open() else {
+            return Ok(());
+        };
         if fs::read_dir(self.place.join(UPPER)).is_ok_and(|mut entries| entries.next().is_none()) {
             return set::erase(&self.place);
         }
-        // A set that cannot be read now is kept, and `changes` tells why.
+
         let Ok(layers) = Layers::open(&set) else {
             return Ok(());
         };
@@ -140,7 +144,9 @@ impl Overlay {
         if !telling.any(|change| layers.differs(change).unwrap_or(true)) {
             return set::erase(&self.place);
         }
-        Baseline::settle(&set, &layers, &changes).map(drop)
+        // On a full disk this fails, and `apply` does it instead.
+        let _ = Baseline::settle(&set, &layers, &changes);
+        Ok(())
     }
 
     /// In one write and in place: the file keeps its owner, and ext4 flushes a file that is truncated.
@@ -155,10 +161,6 @@ impl Overlay {
         };
         write().with_context(|| format!("write {}", printable(&path)))
     }
-}
-
-fn short(id: &str) -> String {
-    printable(id.get(..12).filter(|_| id.len() == 64).unwrap_or(id))
 }
 
 /// Locks the set's directory, which then holds a whole set or nothing.
@@ -187,7 +189,7 @@ fn resume(set: &Set, request: &Request) -> Result<()> {
         "an earlier container {id} left changes to {}, with another project or other settings; \
          run `construct-runc apply {id}` or `construct-runc discard {id}` first",
         printable(set.project()),
-        id = short(&set.id()),
+        id = short_id(&set.id()).to_owned(),
     );
     set.open_project()?;
     Baseline::reopen(set)?;

@@ -23,6 +23,7 @@ use super::printable;
 use super::remove::remove_all;
 use super::tree::{Time, Tree};
 use crate::secrets::{Options, Report};
+use crate::{dirs, files};
 
 pub const VERSION: u32 = 1;
 pub const RECORD: &str = "set.json";
@@ -73,10 +74,19 @@ impl Holder {
     }
 }
 
+/// An engine's id as its client shows it; any other id whole.
+pub fn short_id(id: &str) -> &str {
+    id.get(..12).filter(|_| id.len() == 64).unwrap_or(id)
+}
+
 /// All the sets of one user.
 pub struct Store(PathBuf);
 
 impl Store {
+    pub fn of_caller() -> Store {
+        Store::at(&dirs::data())
+    }
+
     /// `data` is the runtime's data directory.
     pub fn at(data: &Path) -> Store {
         Store(data.join("changes"))
@@ -135,6 +145,11 @@ impl Store {
     /// The set whose id is `prefix`, or else the only one whose id begins with it.
     pub fn find(&self, prefix: &str) -> Result<Set> {
         Set::open(self.locate(prefix)?)
+    }
+
+    /// `id` is one of `ids`.
+    pub fn open(&self, id: &str) -> Result<Set> {
+        Set::open(self.canonical()?.join(id))
     }
 
     /// Drops a set, even one whose record is damaged.
@@ -275,10 +290,6 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 pub fn save(path: &Path, value: &impl Serialize) -> Result<()> {
-    let draft = path.with_extension("new");
-    let write = || {
-        fs::write(&draft, serde_json::to_vec(value)?)?;
-        anyhow::Ok(fs::rename(&draft, path)?)
-    };
-    write().with_context(|| format!("write {}", printable(path)))
+    files::replace(path, &serde_json::to_vec(value)?)
+        .with_context(|| format!("write {}", printable(path)))
 }

@@ -1,12 +1,19 @@
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use crate::changes::Store;
 use crate::cli::Global;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The containers' ids, or their beginnings
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+}
 
-pub fn run(_: Args, _: &Global) -> Result<ExitCode> {
-    bail!("discard is not built yet")
+pub fn run(args: Args, _: &Global) -> Result<ExitCode> {
+    let store = Store::of_caller();
+    args.ids.iter().try_for_each(|id| store.discard(id))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -9,6 +9,7 @@ use crate::changes::tree::is_directory;
 /// One change, or all of those to a repository's history.
 pub struct Line<'a> {
     pub text: String,
+    pub is_history: bool,
     pub obstacle: Option<&'a Obstacle>,
 }
 
@@ -29,6 +30,7 @@ impl Review {
                 }
                 _ => lines.push(Line {
                     text: format!("{} {}", item.letter(), item.name()),
+                    is_history: false,
                     obstacle,
                 }),
             }
@@ -38,6 +40,7 @@ impl Review {
                 .into_iter()
                 .map(|(repository, (count, obstacle))| Line {
                     text: format!("M {}/ (git history, {count} paths)", printable(repository)),
+                    is_history: true,
                     obstacle,
                 }),
         );
