@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use log::Level;
 
@@ -20,10 +20,14 @@ use crate::{caller, dirs, error, logging, spec};
 
 pub const NAME: &str = "construct-runc";
 
+/// Laid out as runc's.
+const HELP: &str = "NAME:\n   {bin} - {about}\n\n{usage-heading} {usage}\n\n{all-args}{after-help}";
+
 #[derive(Parser)]
 #[command(
     name = NAME,
     about = "Open Container Initiative runtime that hardens every container",
+    help_template = HELP,
     disable_version_flag = true,
     arg_required_else_help = true
 )]
@@ -149,11 +153,15 @@ pub fn main() -> ExitCode {
     {
         let _ = seal::ensure();
     }
+    let mut grammar = Cli::command().mut_subcommands(|verb| verb.help_template(HELP));
+    let parsed = grammar.try_get_matches_from_mut(&arguments);
+    // Freeing the grammar would only cost time.
+    std::mem::forget(grammar);
     let Cli {
         global,
         version,
         command,
-    } = match Cli::try_parse_from(&arguments) {
+    } = match parsed.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)) {
         Ok(cli) => cli,
         Err(mistake) => return report_usage(&mistake, &arguments),
     };
@@ -197,6 +205,13 @@ fn report_usage(mistake: &clap::Error, arguments: &[OsString]) -> ExitCode {
         ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
     ) {
         return ExitCode::SUCCESS;
+    }
+    if let Some(verb) = mistake.get(ContextKind::InvalidSubcommand)
+        && arguments
+            .iter()
+            .any(|word| word == "-h" || word == "--help")
+    {
+        logging::tell(&format!("No help topic for '{verb}'"));
     }
     let lenient = Cli::command()
         .ignore_errors(true)

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::os::fd::BorrowedFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::Command;
 
@@ -80,10 +80,11 @@ fn run_one(hook: &Hook, state: &State, setting: Setting) -> Result<()> {
         .seek(SeekFrom::End(-SHOWN_OUTPUT))
         .or_else(|_| output.seek(SeekFrom::Start(0)))?;
     let said = files::read_all(output, SHOWN_OUTPUT as u64).unwrap_or_default();
-    bail!(
-        "{status}, output: {}",
-        String::from_utf8_lossy(&said).trim()
-    )
+    let end = status.signal().map_or_else(
+        || status.to_string(),
+        |signal| format!("signal: {}", sys::process::describe_signal(signal)),
+    );
+    bail!("{end}, output: {}", String::from_utf8_lossy(&said).trim())
 }
 
 fn wait(pid: i32, seconds: Option<i64>, container: Option<BorrowedFd>) -> Result<()> {

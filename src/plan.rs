@@ -147,9 +147,13 @@ impl ProcessPlan {
             }
             None => (ProcessTerms::default(), Filter::compile(engine, None)),
         };
+        let filter = filter.context("seccomp")?;
+        if let Some(filter) = &filter {
+            log::debug!("seccomp filter flags: {}", filter.flags());
+        }
         Ok(Self {
             process,
-            filter: filter.context("seccomp")?,
+            filter,
             terms,
         })
     }

@@ -152,6 +152,13 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
         }
     }
     sys::descriptors::close_all_from(3 + steps.passed_descriptors, &needed)?;
+    sys::process::exit_on(&[
+        Signal::SIGHUP,
+        Signal::SIGINT,
+        Signal::SIGQUIT,
+        Signal::SIGTERM,
+    ])?;
+    SigSet::empty().thread_set_mask()?;
     runtime.ask(&Message::Ready, None)?;
 
     if let Role::First(first) = &steps.role {
@@ -165,7 +172,6 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
             .for_each(|notice| logging::tell(notice));
     }
     attributes::apply_limits(process)?;
-    SigSet::empty().thread_set_mask()?;
     sys::process::default_action(Signal::SIGPIPE)?;
 
     // Last, so that a filter can never block our own set-up.

@@ -5,6 +5,7 @@
 
 use std::path::Path;
 
+use anyhow::{Result, bail};
 use oci_spec::runtime::Capability::{self, *};
 
 use super::Origin;
@@ -85,5 +86,28 @@ pub fn origin(source: &Source, host: &dyn Host) -> Origin {
         _ if source.broad.is_some() || source.engine_socket.is_some() => Origin::Host,
         Some(Origin::Volume) if host.is_disguised_host_path(source) => Origin::Host,
         other => other.unwrap_or(Origin::Host),
+    }
+}
+
+/// With systemd's cgroup driver, an annotation becomes a property of the container's unit,
+/// which could lift a limit or start another unit. Only those that engines set are harmless.
+pub fn refuse_foreign_unit_properties(config: &Config) -> Result<()> {
+    const ENGINES_OWN: [&str; 5] = [
+        "After",
+        "CollectMode",
+        "DefaultDependencies",
+        "KillSignal",
+        "TimeoutStopUSec",
+    ];
+    let properties = config
+        .annotations
+        .keys()
+        .filter_map(|key| key.strip_prefix("org.systemd.property."));
+    match properties.filter(|name| !ENGINES_OWN.contains(name)).min() {
+        Some(name) => bail!(
+            "annotation org.systemd.property.{name} may come from the image and could loosen the policy; \
+             set trust_annotations = true in the host's config file"
+        ),
+        None => Ok(()),
     }
 }

@@ -172,6 +172,9 @@ pub fn decide(config: &mut Config, settings: Settings, host: &dyn Host) -> Resul
         custom_engine_seccomp: engine::says_seccomp_is_custom(config),
         ..Policy::default()
     };
+    if !policy.settings.trust_annotations {
+        engine::refuse_foreign_unit_properties(config)?;
+    }
     privileges::decide(config, &mut policy, host)?;
     decide_landlock(&mut policy, host)?;
     kernel::decide(config, &mut policy, host)?;

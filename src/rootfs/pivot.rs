@@ -31,10 +31,10 @@ pub fn prepare(plan: Blueprint, runtime: &Channel) -> Result<OwnedFd> {
         )?;
         // pivot_root refuses a root whose parent mount is shared.
         if !is_recursive || propagation & MS_SHARED != 0 {
-            let is_slave_now = |path: &Path| {
-                files::handle(path).is_ok_and(|mount| tree::propagate(mount, MS_SLAVE).is_ok())
+            let is_private_now = |path: &Path| {
+                files::handle(path).is_ok_and(|mount| tree::propagate(mount, MS_PRIVATE).is_ok())
             };
-            config.rootfs.ancestors().any(is_slave_now);
+            config.rootfs.ancestors().any(is_private_now);
         }
     }
     let root = tree::bind_onto_itself(&open_on_host(&config.rootfs, runtime)?)?;

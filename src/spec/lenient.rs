@@ -1,7 +1,9 @@
 //! Accepts what runc accepts and oci-spec's types do not.
 
-use anyhow::Result;
-use oci_spec::runtime::{Capability, LinuxResources, Process, Spec};
+use anyhow::{Context, Result};
+use oci_spec::runtime::{
+    Capability, LinuxResources, MemoryPolicyFlagType, MemoryPolicyModeType, Process, Spec,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 use crate::files;
 
 pub trait Mend: DeserializeOwned {
-    fn mend(document: &mut Value);
+    fn mend(document: &mut Value) -> Result<()>;
 
     /// Whether the strict types may have misread the document rather than refused it.
     fn is_ambiguous(&self) -> bool {
@@ -28,14 +30,9 @@ pub fn parse<T: Mend>(json: &[u8]) -> Result<T> {
         return Ok(strict?);
     }
     let mut document: Value = serde_json::from_slice(json)?;
-    let unmended = document.clone();
     normalise(&mut document);
-    T::mend(&mut document);
-    match (T::deserialize(&document), strict) {
-        // Only the first error knows its line and column.
-        (Err(_), Err(located)) if document == unmended => Err(located.into()),
-        (mended, _) => Ok(mended?),
-    }
+    T::mend(&mut document)?;
+    Ok(serde_path_to_error::deserialize(document)?)
 }
 
 /// The keys of runtime-spec's Linux objects.
@@ -97,13 +94,20 @@ fn list<'a>(document: &'a mut Value, pointer: &str) -> Option<&'a mut Vec<Value>
 }
 
 impl Mend for Spec {
-    fn mend(spec: &mut Value) {
+    fn mend(spec: &mut Value) -> Result<()> {
         if let Some(process) = spec.get_mut("process") {
-            Process::mend(process);
+            Process::mend(process)?;
         }
         if let Some(resources) = spec.pointer_mut("/linux/resources") {
-            LinuxResources::mend(resources);
+            LinuxResources::mend(resources)?;
         }
+        if let Some(policy) = spec.pointer("/linux/memoryPolicy") {
+            MemoryPolicyModeType::deserialize(&policy["mode"])
+                .context("invalid memory policy mode")?;
+            Option::<Vec<MemoryPolicyFlagType>>::deserialize(&policy["flags"])
+                .context("invalid memory policy flag")?;
+        }
+        Ok(())
     }
 
     fn is_ambiguous(&self) -> bool {
@@ -115,7 +119,7 @@ impl Mend for Spec {
 }
 
 impl Mend for LinuxResources {
-    fn mend(resources: &mut Value) {
+    fn mend(resources: &mut Value) -> Result<()> {
         if let Value::Object(fields) = resources
             && fields
                 .get("pids")
@@ -136,6 +140,7 @@ impl Mend for LinuxResources {
                 *kind = "a".into();
             }
         }
+        Ok(())
     }
 
     /// A missing `pids.limit` reads as 0, which is also a limit.
@@ -145,9 +150,9 @@ impl Mend for LinuxResources {
 }
 
 impl Mend for Process {
-    fn mend(process: &mut Value) {
+    fn mend(process: &mut Value) -> Result<()> {
         let Value::Object(fields) = process else {
-            return;
+            return Ok(());
         };
         fields.entry("user").or_insert(json!({}));
         let sets = fields
@@ -170,5 +175,6 @@ impl Mend for Process {
                 _ => {}
             }
         }
+        Ok(())
     }
 }

@@ -10,12 +10,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use libcontainer::validator::Validator;
-use oci_spec::runtime::{Hooks, Linux, LinuxIdMapping, LinuxNamespaceType, Process, Spec};
+use oci_spec::runtime::{
+    Hooks, Linux, LinuxIdMapping, LinuxNamespaceType, MemoryPolicyModeType, Process, Spec,
+};
 use serde::{Deserialize, Serialize};
 
 pub use example::example;
 pub use mount::Mount;
 
+use crate::cgroup::notation::parse_cpu_list;
 use crate::{caller, files};
 
 pub const OCI_VERSION: &str = "1.3.0";
@@ -150,6 +153,19 @@ impl Config {
             !has_label || Path::new("/sys/fs/selinux/enforce").exists(),
             "process.selinuxLabel is set, but SELinux is disabled or not supported"
         );
+        if let Some(policy) = self.linux.memory_policy() {
+            let nodes = parse_cpu_list(policy.nodes().as_deref().unwrap_or_default())
+                .context("invalid memory policy nodes")?;
+            let takes_none = matches!(
+                policy.mode(),
+                MemoryPolicyModeType::MpolDefault | MemoryPolicyModeType::MpolLocal
+            );
+            ensure!(
+                !takes_none || nodes.is_empty(),
+                "memory policy mode requires 0 nodes but got {}",
+                nodes.len()
+            );
+        }
         if let Some(personality) = self.linux.personality()
             && let Some(flag) = items(personality.flags()).first()
         {

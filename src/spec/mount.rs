@@ -174,8 +174,11 @@ impl Bits {
 
 impl Mount {
     pub(super) fn new(mount: &oci::Mount, config: &Config) -> Result<Self> {
+        // runc also takes a destination that is spelled as the host sees it.
+        let within_rootfs = mount.destination().strip_prefix(&config.rootfs).ok();
+        let destination = within_rootfs.unwrap_or(mount.destination());
         let mut parsed = Self {
-            destination: files::clean(mount.destination()),
+            destination: files::clean(destination),
             source: mount.source().clone().unwrap_or_default(),
             filesystem: mount.typ().clone().unwrap_or_default(),
             ..Self::default()

@@ -140,3 +140,23 @@ pub fn with_signals_unblocked(command: &mut std::process::Command) -> &mut std::
     // SAFETY: setting the signal mask is async-signal-safe and allocates nothing.
     unsafe { command.pre_exec(|| Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)) }
 }
+
+/// The first process of a PID namespace gets only the signals that it handles. `execve` undoes this.
+pub fn exit_on(signals: &[nix::sys::signal::Signal]) -> nix::Result<()> {
+    extern "C" fn leave(signal: i32) {
+        exit(128 + signal)
+    }
+    let handler = nix::sys::signal::SigHandler::Handler(leave);
+    // SAFETY: the handler calls only `_exit`, which is async-signal-safe.
+    signals
+        .iter()
+        .try_for_each(|signal| unsafe { nix::sys::signal::signal(*signal, handler) }.map(drop))
+}
+
+/// Such as "bad system call".
+pub fn describe_signal(signal: i32) -> String {
+    // SAFETY: glibc and musl return a C string for any number, valid until this thread's next call.
+    unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal)) }
+        .to_string_lossy()
+        .to_lowercase()
+}
