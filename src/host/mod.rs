@@ -1,7 +1,7 @@
 //! Answers the policy's questions from the real machine. It only looks.
 
 mod git;
-mod git_config;
+pub(crate) mod git_config;
 mod sensitive;
 
 use std::cell::OnceCell;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::facts::{GitScan, Host, Source};
 use super::mounts::{Entry, holder};
 use super::project::Found;
-use super::{Access, Place, Policy};
+use super::{Access, Origin, Place, Policy};
 use crate::files;
 
 /// The git directory of a project that is a linked worktree, and the mount that holds it.
@@ -60,49 +60,91 @@ pub fn linked_directory(
     Some((index, linked))
 }
 
+/// Without `protect_git`, a scan serves only the report, and may fail.
+fn scan(
+    boundary: &Path,
+    starts: &[PathBuf],
+    policy: &Policy,
+    host: &dyn Host,
+) -> Result<Option<GitScan>> {
+    match host.scan_git(boundary, starts) {
+        Err(_) if !policy.settings.protect_git => Ok(None),
+        scanned => scanned.map(Some),
+    }
+}
+
 /// Looks at the few places where a repository can be, never at the whole tree.
-pub fn scan(
+pub fn scan_project(
     entries: &[Entry],
     found: Option<&Found>,
-    linked: Option<&(usize, Entry)>,
     cwd: &Path,
     policy: &mut Policy,
     host: &dyn Host,
 ) -> Result<Vec<GitScan>> {
-    let mut scans = Vec::new();
-    if let Some(Found {
+    let Some(Found {
         path,
         holder: Some(index),
         source: Some(project),
         ..
     }) = found
-        && let Some(mounted) = entries.get(*index).and_then(|entry| entry.source.as_ref())
-    {
-        // From the top of the mount, so that a project set inside `.git` unlocks nothing.
-        let working = cwd
-            .strip_prefix(path)
-            .ok()
-            .and_then(|within| host.beneath(project, within));
-        let deepest = working.as_ref().unwrap_or(project);
-        let above = deepest
-            .path
-            .ancestors()
-            .take_while(|path| path.starts_with(&mounted.path));
-        let starts: Vec<PathBuf> = above.map(|directory| directory.join(".git")).collect();
-        let scan = host.scan_git(&mounted.path, &starts)?;
-        if policy.settings.hides_git_dir() && !policy.settings.hide_secrets {
-            policy.hidden.push(path.join(".git"));
-        }
-        if !policy.settings.is_ephemeral() {
-            policy.git = Some(GitScan {
-                project: Some(project.path.clone()),
-                ..scan.clone()
-            });
-        }
-        scans.push(scan);
+    else {
+        return Ok(Vec::new());
+    };
+    // From the top of the mount, so that a project set inside `.git` unlocks nothing.
+    let top = entries
+        .get(*index)
+        .and_then(|entry| entry.source.as_ref())
+        .unwrap_or(project);
+    let working = cwd
+        .strip_prefix(path)
+        .ok()
+        .and_then(|within| host.beneath(project, within));
+    let deepest = working.as_ref().unwrap_or(project);
+    let above = deepest
+        .path
+        .ancestors()
+        .take_while(|path| path.starts_with(&top.path));
+    let starts: Vec<PathBuf> = above.map(|directory| directory.join(".git")).collect();
+    let scanned = scan(&top.path, &starts, policy, host)?;
+    if policy.settings.hides_git_dir() && !policy.settings.hide_secrets {
+        policy.hidden.push(path.join(".git"));
     }
-    if let Some(Source { path, .. }) = linked.and_then(|(_, entry)| entry.source.as_ref()) {
-        scans.push(host.scan_git(path, std::slice::from_ref(path))?);
+    if !policy.settings.is_ephemeral() {
+        policy.git = scanned.clone().map(|scan| GitScan {
+            project: Some(project.path.clone()),
+            ..scan
+        });
+    }
+    Ok(scanned.into_iter().collect())
+}
+
+/// The linked worktree's git directory, and any repository that another writable host mount is.
+pub fn scan_others(
+    ruled: &[(Entry, Place)],
+    linked: Option<&Entry>,
+    policy: &Policy,
+    host: &dyn Host,
+) -> Result<Vec<GitScan>> {
+    let project = policy.project.as_ref().map(|project| &project.path);
+    let others = ruled.iter().filter(|(entry, place)| {
+        entry.origin == Origin::Host
+            && entry.is_directory()
+            && place.access == Access::Writable
+            && Some(&place.path) != project
+    });
+    let mut scans = Vec::new();
+    for (entry, place) in others {
+        let Some(Source { path, .. }) = &entry.source else {
+            continue;
+        };
+        let is_git_directory = path.ends_with(".git")
+            || linked.is_some_and(|linked| linked.mount.destination == place.path);
+        let start = if is_git_directory {
+            path.clone()
+        } else {
+            path.join(".git")
+        };
+        scans.extend(scan(path, &[start], policy, host)?.filter(|scan| !scan.controls.is_empty()));
     }
     Ok(scans)
 }

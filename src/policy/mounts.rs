@@ -45,6 +45,25 @@ const CREDENTIAL_STORES: [&str; 13] = [
     ".ssh",
 ];
 
+const KERNEL_FILESYSTEMS: [&str; 16] = [
+    "binfmt_misc",
+    "bpf",
+    "cgroup",
+    "cgroup2",
+    "configfs",
+    "debugfs",
+    "devpts",
+    "devtmpfs",
+    "efivarfs",
+    "fusectl",
+    "proc",
+    "pstore",
+    "securityfs",
+    "selinuxfs",
+    "sysfs",
+    "tracefs",
+];
+
 /// A mount with what the host says about its source.
 #[derive(Clone)]
 pub struct Entry {
@@ -64,7 +83,7 @@ pub fn holder<'a>(entries: &'a [Entry], path: &Path) -> Option<(usize, &'a Entry
 }
 
 impl Entry {
-    fn new(mut mount: Mount, policy: &Policy, host: &dyn Host) -> Result<Self> {
+    fn new(mut mount: Mount, policy: &mut Policy, host: &dyn Host) -> Result<Self> {
         let destination = mount.destination.clone();
         let mut source = None;
         let origin = match mount.filesystem.as_str() {
@@ -80,6 +99,16 @@ impl Entry {
                 let is_stand_in = found.path == destination;
                 match destination.to_str() {
                     Some("/dev/shm" | "/dev/mqueue") if is_stand_in => {
+                        if policy
+                            .decisions
+                            .iter()
+                            .all(|decision| decision.subject != "IPC namespace")
+                        {
+                            policy.notices.push(format!(
+                                "the host's {} is replaced by a private one",
+                                destination.display()
+                            ));
+                        }
                         mount =
                             Mount::tmpfs(&destination, &["nosuid", "noexec", "nodev", "mode=1777"]);
                         Origin::Tmpfs
@@ -91,7 +120,7 @@ impl Entry {
             }
             "tmpfs" if destination == Path::new("/dev") => Origin::Kernel,
             "tmpfs" | "ramfs" | "mqueue" | "hugetlbfs" => Origin::Tmpfs,
-            "proc" | "sysfs" | "cgroup" | "cgroup2" | "devpts" => Origin::Kernel,
+            filesystem if KERNEL_FILESYSTEMS.contains(&filesystem) => Origin::Kernel,
             _ => Origin::Volume,
         };
         let is_named_writable = policy.settings.writable.contains(&destination);
@@ -189,14 +218,10 @@ pub fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> Resu
         }
     }
 
-    let scans = git::scan(
-        &entries,
-        found.as_ref(),
-        linked.as_ref(),
-        config.process.cwd(),
-        policy,
-        host,
-    )?;
+    let mut scans =
+        git::scan_project(&entries, found.as_ref(), config.process.cwd(), policy, host)?;
+    let linked = linked.as_ref().map(|(_, entry)| entry);
+    scans.extend(git::scan_others(&ruled, linked, policy, host)?);
     for (mut entry, mut place) in ruled {
         keep_apart_from_ephemeral_project(&entry, &mut place, policy);
         git::protect(&mut entry, &mut place, &scans, policy);
@@ -270,7 +295,7 @@ impl Judge<'_> {
         };
         if let Some(found) = self.found.filter(|found| found.holder == Some(index))
             && let Some(source) = &found.source
-            && !(source.path == mounted.path && is_agent_state(entry, policy))
+            && !(source.path == mounted.path && is_agent_state(entry))
         {
             let mut project = entry.part(&found.path, source.clone());
             project.mount.terms.overlay = policy.settings.is_ephemeral();
@@ -328,13 +353,18 @@ impl Judge<'_> {
                 .place("a system directory")
                 .limited_to(Access::ReadOnly, None),
             (Origin::Engine, _) if is_plumbing => {
-                // The network's helper follows resolv.conf, so the container must not write it.
-                let steers_helper = destination.ends_with("resolv.conf")
-                    && policy.settings.network_rules()?.is_some();
-                let is_open =
-                    (policy.settings.writable_image || entry.is_named_writable) && !steers_helper;
-                let place = entry.place("the engine's own file, on the same terms as the image");
-                place.limited_to(Access::unless_read_only(!is_open), writable(destination))
+                if destination.ends_with("resolv.conf")
+                    && policy.settings.network_rules()?.is_some()
+                {
+                    entry
+                        .place("the network's rules follow it")
+                        .limited_to(Access::ReadOnly, None)
+                } else {
+                    let is_open = policy.settings.writable_image || entry.is_named_writable;
+                    let place =
+                        entry.place("the engine's own file, on the same terms as the image");
+                    place.limited_to(Access::unless_read_only(!is_open), writable(destination))
+                }
             }
             (Origin::Host, Some(source)) => {
                 refuse_engine_socket(
@@ -399,16 +429,9 @@ impl Judge<'_> {
         {
             return as_asked("a mount beneath the project");
         }
-        if policy
-            .settings
-            .writable
-            .iter()
-            .any(|path| destination.starts_with(path))
-        {
-            return as_asked("beneath a path that the `writable` setting names");
-        }
+
         ensure!(
-            !is_agent_state(entry, policy),
+            !is_agent_state(entry),
             "{} is an agent's state directory: writable, its hooks run on the host, and read-only, a \
              renewed login is lost; use a named volume for {shown}, or set writable={shown}",
             source.path.display()
@@ -457,20 +480,17 @@ fn writable(path: &Path) -> String {
     format!("writable={}", path.display())
 }
 
-fn is_agent_state(entry: &Entry, policy: &Policy) -> bool {
+fn is_agent_state(entry: &Entry) -> bool {
     entry.origin == Origin::Host
         && !entry.mount.is_read_only()
-        && !policy
-            .settings
-            .writable
-            .iter()
-            .any(|path| entry.mount.destination.starts_with(path))
+        && !entry.is_named_writable
         && entry.names().any(|name| AGENT_STATE.contains(&name))
 }
 
 fn kernel_place(entry: &Entry) -> Place {
     match entry.mount.filesystem.as_str() {
-        "proc" => Place {
+        // Elsewhere, the masks would not cover it.
+        "proc" if entry.mount.destination == Path::new("/proc") => Place {
             grant: Some(Grant::Use),
             ..entry.place("a browser's sandbox writes its id maps there")
         },

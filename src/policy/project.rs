@@ -35,13 +35,9 @@ pub(super) fn find(
     let narrower = at(entries, narrowed, "the annotation construct.project", host)?;
     let is_within = found.is_some_and(|found| {
         narrower.path.starts_with(&found.path)
-            && match (&found.source, &narrower.source) {
-                // A link could lead to a sibling in the same broad mount.
-                (Some(outer), Some(inner)) if found.holder == narrower.holder => {
-                    inner.path.starts_with(&outer.path)
-                }
-                _ => true,
-            }
+            && found.holder == narrower.holder
+            // A link could lead to a sibling in the same broad mount.
+            && found.source.zip(narrower.source.as_ref()).is_none_or(|(outer, inner)| inner.path.starts_with(&outer.path))
     });
     ensure!(
         is_within,
@@ -141,7 +137,7 @@ fn search(entries: &[Entry], cwd: &Path, host: &dyn Host) -> Result<Option<Found
         && only
             .source
             .as_ref()
-            .is_some_and(|source| source.broad.is_none())
+            .is_some_and(|source| source.broad.is_none() && !is_system_directory(&source.path))
     {
         return Ok(Some(Found {
             path: only.mount.destination.clone(),

@@ -41,8 +41,19 @@ pub fn resolve(
              register a runtime with --profile off"
         );
         wanted = chosen;
+        // `service` maps no owners, and that alone should not bar the tighter profiles.
+        if let (Some(wanted), Some(host)) = (
+            &mut wanted,
+            host.as_ref().filter(|host| !host.trust_annotations),
+        ) && wanted.map_owner > host.map_owner
+        {
+            wanted.map_owner = host.map_owner;
+        }
     }
     let Some(mut wanted) = wanted else {
+        for (key, _) in requests {
+            log::warn!("the profile off ignores the annotation {ANNOTATION_PREFIX}{key}");
+        }
         return Ok(None);
     };
     for (key, text) in requests {
@@ -75,6 +86,9 @@ fn with_assignments(
             .split_once('=')
             .with_context(|| format!("--set {assignment}: expected KEY=VALUE"))?;
         let key = key.trim().to_ascii_lowercase();
+        if settings.is_none() {
+            log::warn!("the profile off ignores --set {key}");
+        }
         let target = settings.as_mut().unwrap_or(&mut unused);
         target
             .set(&key, &Value::Text(text.into()))
