@@ -1,12 +1,24 @@
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::install::carry_out;
 use crate::cli::Global;
+use crate::install::Target;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+}
 
-pub fn run(_: Args, _: &Global) -> Result<ExitCode> {
-    bail!("uninstall is not built yet")
+pub fn run(Args { target }: Args, _: &Global) -> Result<ExitCode> {
+    let site = target.site()?;
+    let plan = target.engine.plan_uninstall(&site)?;
+    let unchanged = format!(
+        "found nothing of `install {}` to remove",
+        target.engine.name()
+    );
+    carry_out(&plan, &target, &site, &unchanged)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,1 +1,134 @@
-//! Registers the runtime with container engines.
+//! Registers the runtime with an engine: first a list of changes, which can be shown, then the writes.
+
+mod binary;
+mod change;
+mod containerd;
+mod crio;
+mod docker;
+mod drop_in;
+mod json;
+mod podman;
+mod site;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+pub use binary::is_this_program;
+pub use change::{Change, Plan};
+pub use site::Site;
+
+/// The names that engines know us by. Each is also a file name, which picks the profile.
+pub const NAMES: [&str; 4] = [
+    "construct-runc",
+    "construct-runc-strict",
+    "construct-runc-service",
+    "construct-runc-nested",
+];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Engine {
+    Docker,
+    Podman,
+    Containerd,
+    #[value(alias = "cri-o")]
+    Crio,
+}
+
+/// A name in an engine's config, and the program that it stands for.
+pub struct Runtime {
+    pub name: &'static str,
+    pub path: String,
+}
+
+/// One engine's configuration, as it is on disk.
+trait Config {
+    /// Those of [`NAMES`] that it holds.
+    fn registered(&self) -> Result<Vec<Runtime>>;
+    /// The runtime of containers that name none: the setting, and its value.
+    fn default_runtime(&self) -> Option<(&'static str, String)>;
+    fn register(&self, runtimes: &[Runtime], plan: &mut Plan) -> Result<()>;
+    fn unregister(&self, plan: &mut Plan) -> Result<()>;
+}
+
+impl Engine {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+            Self::Containerd => "containerd",
+            Self::Crio => "crio",
+        }
+    }
+
+    /// The command that makes the engine read its config again. Podman needs none.
+    pub fn reload_command(self, site: &Site) -> Option<&'static str> {
+        match self {
+            Self::Docker if site.user.is_some() => Some("systemctl --user reload docker"),
+            Self::Docker => Some("sudo systemctl reload docker"),
+            Self::Podman => None,
+            Self::Containerd => Some("sudo systemctl restart containerd"),
+            Self::Crio => Some("sudo systemctl restart crio"),
+        }
+    }
+
+    fn load<'a>(self, site: &'a Site) -> Result<Box<dyn Config + 'a>> {
+        Ok(match self {
+            Self::Docker => Box::new(docker::Docker::load(site)?),
+            Self::Podman => Box::new(podman::Podman::load(site)?),
+            Self::Containerd => Box::new(containerd::Containerd::load(site)?),
+            Self::Crio => Box::new(crio::Crio::load(site)?),
+        })
+    }
+
+    pub fn registered(self, site: &Site) -> Result<Vec<Runtime>> {
+        self.load(site)?.registered()
+    }
+
+    /// `binary` is the path to register. Without it, this program is put where engines can run it.
+    pub fn plan_install(self, site: &Site, binary: Option<&Path>) -> Result<Plan> {
+        let config = self.load(site)?;
+        let mut plan = Plan::default();
+        let runtimes = binary::place(site, binary, &mut plan)?;
+        config.register(&runtimes, &mut plan)?;
+        Ok(plan)
+    }
+
+    pub fn plan_uninstall(self, site: &Site) -> Result<Plan> {
+        let config = self.load(site)?;
+        // Removing the setting too would take the hardening from every container, unasked.
+        if let Some((setting, name)) = config.default_runtime() {
+            ensure!(
+                !NAMES.contains(&name.as_str()),
+                "{name} is {}'s default runtime, and it would not start without it; change `{setting}` in its config first",
+                self.name()
+            );
+        }
+        let mut plan = Plan::default();
+        config.unregister(&mut plan)?;
+        Ok(plan)
+    }
+}
+
+/// What `install` and `uninstall` both take.
+#[derive(clap::Args)]
+pub struct Target {
+    #[arg(value_enum, ignore_case = true)]
+    pub engine: Engine,
+    /// Show the changes as a diff, and make none
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Treat DIR as the root directory of the machine to set up
+    #[arg(long, value_name = "DIR")]
+    pub prefix: Option<PathBuf>,
+    /// The engine's main config file, if it is not in the usual place
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
+
+impl Target {
+    pub fn site(&self) -> Result<Site> {
+        Site::new(self.engine, self.prefix.as_deref(), self.file.as_deref())
+    }
+}
