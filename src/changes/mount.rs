@@ -17,12 +17,12 @@ use rustix::thread::{capabilities, set_capabilities};
 
 use super::printable;
 use super::set::LAYERS;
-use super::tree::Tree;
 use crate::sys::mount::{Change, change};
 
 /// The kernel's fixed inode number for the first user namespace.
 const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 
+/// Asked anew: the answer that the runtime remembers is from before the clone.
 pub fn is_in_user_namespace() -> Result<bool> {
     match rustix::fs::stat("/proc/self/ns/user") {
         Err(Errno::NOENT) => Ok(false),
@@ -33,30 +33,34 @@ pub fn is_in_user_namespace() -> Result<bool> {
     }
 }
 
-/// A detached overlay of the layers of the set at `place`, over `lower`.
+/// A detached overlay of the `layers` of the set at `place`, over `lower`.
 pub fn overlay(
     place: &Path,
     lower: BorrowedFd,
+    layers: BorrowedFd,
     owner_map: Option<BorrowedFd>,
     user_xattrs: bool,
 ) -> Result<OwnedFd> {
-    let layers = Tree::at(&place.join(LAYERS))?;
     let assemble = |lower: BorrowedFd, layers: BorrowedFd| {
         assemble(lower, layers, user_xattrs).with_context(|| {
+            let hint = if user_xattrs {
+                " (in a user namespace, the project must hold no mount point)"
+            } else {
+                ""
+            };
             format!(
-                "mount an overlay on the project, keeping its changes in {} (which must be on a local \
-                 filesystem that is not an overlay itself)",
+                "mount an overlay that keeps its changes in {}{hint}",
                 printable(place)
             )
         })
     };
     let Some(owner_map) = owner_map else {
-        return assemble(lower, layers.as_fd());
+        return assemble(lower, layers);
     };
     // An overlay cannot be id-mapped on every kernel, but its layers can.
     let lower =
         Mapped::attach(lower, owner_map, place.join("mapped")).context("id-map the project")?;
-    let layers = Mapped::attach(layers.as_fd(), owner_map, place.join(LAYERS))
+    let layers = Mapped::attach(layers, owner_map, place.join(LAYERS))
         .with_context(|| format!("id-map {}", printable(place)))?;
     assemble(lower.root.as_fd(), layers.root.as_fd())
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +18,7 @@ use super::set::{
 use super::tree::{Node, Time, Tree};
 use super::walk::Layers;
 use super::{git, mount, printable, short_id};
+use crate::files;
 use crate::secrets::{Masker, Report, Scan};
 
 pub struct Request<'a> {
@@ -84,21 +85,38 @@ impl Overlay {
     /// The caller is the container's first process, privileged in a mount namespace of its own that
     /// still has the host's root. `owner_map` is a user namespace to id-map the project with.
     pub fn mount(&self, project: BorrowedFd, owner_map: Option<BorrowedFd>) -> Result<OwnedFd> {
+        self.mount_through(project, owner_map, |path| Ok(files::handle(path)?))
+    }
+
+    /// As `mount`, for a container whose root cannot reach the set: `open` gets an `O_PATH` handle for it.
+    pub fn mount_through(
+        &self,
+        project: BorrowedFd,
+        owner_map: Option<BorrowedFd>,
+        open: impl Fn(&Path) -> Result<OwnedFd>,
+    ) -> Result<OwnedFd> {
+        let open = |name: &str| {
+            let path = self.place.join(name);
+            open(&path).with_context(|| format!("open {}", printable(&path)))
+        };
         ensure!(
             rustix::fs::fstat(project)?.st_ino == self.project_inode,
             "the project was replaced while the container was starting"
         );
-        let snapshot = self
-            .has_snapshot
-            .then(|| Tree::at(&self.place.join(SNAPSHOT)))
-            .transpose()?;
+        let snapshot = self.has_snapshot.then(|| open(SNAPSHOT)).transpose()?;
         let holder = Holder {
             process: Holder::identify("self"),
             user_xattrs: mount::is_in_user_namespace()?,
         };
-        self.set_holder(&holder)?;
-        let lower = snapshot.as_ref().map_or(project, Tree::as_fd);
-        mount::overlay(&self.place, lower, owner_map, holder.user_xattrs)
+        holder.write(&open(HOLDER)?).context("record the container in its set of changes, which takes a project whose owner exists in the container's user namespace")?;
+        let lower = snapshot.as_ref().map_or(project, AsFd::as_fd);
+        mount::overlay(
+            &self.place,
+            lower,
+            open(LAYERS)?.as_fd(),
+            owner_map,
+            holder.user_xattrs,
+        )
     }
 
     pub fn notices(&self) -> Vec<String> {
@@ -123,10 +141,11 @@ impl Overlay {
         // A set that is busy or cannot be read is kept as it is, and `changes` tells why.
         let open = || {
             let (lock, set) = (set::lock(&self.place)?, Set::open(self.place.clone())?);
-            self.set_holder(&Holder {
+            Holder {
                 process: None,
                 ..set.holder()?
-            })?;
+            }
+            .write(&files::handle(self.place.join(HOLDER))?)?;
             anyhow::Ok((lock, set))
         };
         let Ok((_lock, set)) = open() else {
@@ -147,19 +166,6 @@ impl Overlay {
         // On a full disk this fails, and `apply` does it instead.
         let _ = Baseline::settle(&set, &layers, &changes);
         Ok(())
-    }
-
-    /// In one write and in place: the file keeps its owner, and ext4 flushes a file that is truncated.
-    fn set_holder(&self, holder: &Holder) -> Result<()> {
-        let path = self.place.join(HOLDER);
-        let write = || {
-            let padded = format!("{:100}", serde_json::to_string(holder)?);
-            File::options()
-                .write(true)
-                .open(&path)?
-                .write_all_at(padded.as_bytes(), 0)
-        };
-        write().with_context(|| format!("write {}", printable(&path)))
     }
 }
 
@@ -201,6 +207,11 @@ fn resume(set: &Set, request: &Request) -> Result<()> {
 fn create(place: &Path, request: &Request) -> Result<Record> {
     let project = Tree::at(request.project)?;
     let root = rustix::fs::fstat(&project)?;
+    ensure!(
+        rustix::fs::statfs(place)?.f_type != libc::OVERLAYFS_SUPER_MAGIC,
+        "changes cannot be kept in {}, which is on an overlay; mount a volume there, or set CONSTRUCT_RUNC_DATA",
+        printable(place.parent().unwrap_or(place))
+    );
     let make_layers = || {
         let mut holder = File::create(place.join(HOLDER))?;
         holder.write_all(&serde_json::to_vec(&Holder::default())?)?;
@@ -208,8 +219,10 @@ fn create(place: &Path, request: &Request) -> Result<Record> {
             DirBuilder::new()
                 .mode(0o700)
                 .create(place.join(directory))?;
+        }
+        for name in [HOLDER, LAYERS, UPPER, WORK] {
             // Only root can give them away; anybody else works on a project of their own.
-            let _ = chown(place.join(directory), Some(root.st_uid), Some(root.st_gid));
+            let _ = chown(place.join(name), Some(root.st_uid), Some(root.st_gid));
         }
         // The overlay's root takes its owner and mode from the upper layer.
         fs::set_permissions(place.join(UPPER), fs::Permissions::from_mode(root.st_mode))?;

@@ -10,8 +10,8 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -63,6 +63,17 @@ pub struct Holder {
 }
 
 impl Holder {
+    /// In one write and in place: the file keeps its owner, and ext4 flushes a file that is truncated.
+    pub fn write(&self, handle: &OwnedFd) -> io::Result<()> {
+        let file = File::options()
+            .write(true)
+            .open(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+        file.write_all_at(
+            format!("{:100}", serde_json::to_string(self)?).as_bytes(),
+            0,
+        )
+    }
+
     /// `process` is a number or `self`. A zombie has let go of its mounts.
     pub fn identify(process: &str) -> Option<(u32, u64)> {
         let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
@@ -167,7 +178,7 @@ impl Store {
         ids.retain(|id| !prefix.is_empty() && id.starts_with(prefix));
         match ids.as_slice() {
             [] => bail!(
-                "no set of changes in {} has an id that begins with {}; `construct-runc changes` lists them",
+                "no set of changes in {} has an id that begins with {}; `construct-runc changes` lists them, and Docker's belong to root",
                 printable(&self.0),
                 printable(prefix)
             ),
