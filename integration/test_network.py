@@ -143,7 +143,7 @@ def test_block_lists_in_a_sandbox(project):
 
 
 def test_listed_addresses_are_open(docker, network, world):
-    listed = [*STRICT, f"allowed_ips={OTHER},{OTHER6}/128,{OTHER_RESOLVER},10.77.0.0/16,{HOST},{ALLOWED}"]
+    listed = [*STRICT, f"allowed_ips={OTHER},{OTHER6}/128,{OTHER_RESOLVER},10.55.0.0/16,{HOST},{ALLOWED}"]
     opened = [
         "direct", "direct-ipv6", "direct-udp", "other-resolver", "private", "private-by-name", "host", "host-by-name",
         "no-server-name", "address-as-host",
