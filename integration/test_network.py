@@ -18,7 +18,7 @@ OFFLINE = ["network=offline"]
 
 OPEN = [
     "loopback", "http", "tls", "wildcard", "letter-case", "listed-port", "upload", "bulk-and-half-close",
-    "server-speaks-first", "dns-over-tcp", "long-answer",
+    "server-speaks-first", "dns-over-tcp", "long-answer", "long-name",
 ]  # fmt: skip
 CLOSED = [
     "other-name", "other-name-over-tcp", "blocked-name", "blocked-alias", "other-port", "direct", "direct-udp",

@@ -96,6 +96,7 @@ PROBES: dict[str, Callable[[], object]] = {
     "server-speaks-first": greeting,
     "dns-over-tcp": lambda: ask(RESOLVER, "allowed.test", over_tcp=True),
     "long-answer": many_addresses,
+    "long-name": lambda: socket.gethostbyname(f"{'a' * 59}." * 4 + "wild.test"),
     "ipv6-name": lambda: http("six.wild.test"),
     "other-name": lambda: socket.getaddrinfo("other.test", 80),
     "other-name-over-tcp": lambda: ask(RESOLVER, "other.test", over_tcp=True),

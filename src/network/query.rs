@@ -14,8 +14,9 @@ pub const DOCKER_RESOLVER: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 11));
 
 /// A secret by which the firewall knows a query that Docker's resolver forwards for the helper.
 pub type Pass = [u8; 16];
-/// The pass lies past the end of the longest question, so that one rule finds it in any query.
-pub const PASS_OFFSET: usize = 288;
+/// A query is padded so that one rule finds the pass. Rules in Linux 6.12 reach no further than
+/// this, so after a very long name the pass comes later, and the query has to go over TCP.
+pub const PASS_OFFSET: usize = 247;
 /// An EDNS option for local use, which resolvers ignore.
 const PASS_OPTION: u16 = 65_001;
 pub const MAX_DATAGRAM: u16 = 4096;

@@ -85,12 +85,12 @@ impl Resolver {
         let request = query.upstream(id, needs_pass.then_some(&self.pass))?;
         let server = SocketAddr::new(server, DNS_PORT);
 
-        let socket = judge.connect(server, SocketType::DGRAM)?;
-        send(socket.as_fd(), &request, deadline)?;
-        let mut message = vec![0; MAX_DATAGRAM.into()];
-        let length = receive(socket.as_fd(), &mut message, deadline)?;
-        message.truncate(length);
-        if query.response(id, &message)?.is_truncated() {
+        let fits_udp = !needs_pass || request.get(PASS_OFFSET..) == Some(&self.pass);
+        let mut message = Vec::new();
+        if fits_udp {
+            message = exchange_over_udp(judge, server, &request, deadline)?;
+        }
+        if !fits_udp || query.response(id, &message)?.is_truncated() {
             message = exchange_over_tcp(judge, server, &request, deadline)?;
         }
 
@@ -124,7 +124,7 @@ impl Resolver {
         loop {
             let message = receive_framed(client, Instant::now() + CLIENT_IDLE)?;
             // The firewall cannot see the pass in a stream, so Docker's resolver ends up here.
-            let reply = if message.get(PASS_OFFSET..) == Some(&self.pass) {
+            let reply = if message.ends_with(&self.pass) {
                 exchange_over_tcp(judge, to, &message, Instant::now() + PATIENCE_WITH_LAST)?
             } else {
                 let query = Query::parse(&message).context("not a query")?;
@@ -134,6 +134,20 @@ impl Resolver {
             send_framed(client, &reply, Instant::now() + CLIENT_IDLE)?;
         }
     }
+}
+
+fn exchange_over_udp(
+    judge: &Judge,
+    server: SocketAddr,
+    request: &[u8],
+    deadline: Instant,
+) -> Result<Vec<u8>> {
+    let socket = judge.connect(server, SocketType::DGRAM)?;
+    send(socket.as_fd(), request, deadline)?;
+    let mut message = vec![0; MAX_DATAGRAM.into()];
+    let length = receive(socket.as_fd(), &mut message, deadline)?;
+    message.truncate(length);
+    Ok(message)
 }
 
 fn exchange_over_tcp(
