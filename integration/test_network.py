@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import AGENT, BIN, OWNER, ROOT, SOURCE, execute, runtime_with, wait_until
+from lab import AGENT, BIN, OFF, OWNER, ROOT, SOURCE, execute, runtime_with, wait_until
 from world import build
 from world.build import helpers
 from world.servers import ALLOWED, HOST, OTHER, OTHER6, OTHER_RESOLVER, PRIVATE
@@ -77,7 +77,8 @@ def in_sandbox(project, user):
         project.write(f"world/{name}", (SOURCE / "integration/world" / name).read_text())
 
     def probe(settings, names):
-        command = [BIN / AGENT, *flags(settings), "sandbox", "--", *PROBE, *names]
+        options = [] if settings else ["--network=host"]
+        command = [BIN / AGENT, *flags(settings), "sandbox", *options, "--", *PROBE, *names]
         return json.loads(execute(command, user=user, cwd=project, env={"PATH": "/usr/bin:/bin"}).out)
 
     return probe
@@ -221,15 +222,16 @@ def test_published_ports(docker):
 
 
 def test_the_container_cannot_change_the_rules(docker):
-    container = start(docker, STRICT, "--cap-add=NET_ADMIN")
-    namespace = f"/proc/{container.inspect('State.Pid')}/ns/net"
-    before = tables(namespace)
-    for way in ("", "unshare -Ur"):
-        for change in ("iptables-nft -F", "ip link set lo down", "sh -c 'echo >>/etc/resolv.conf'"):
-            assert container.exec(f"{way} {change}", "--privileged", check=False).code != 0
-    assert tables(namespace) == before != []
-    nested = json.loads(container.exec(["unshare", "-Ur", *PROBE, "http", "direct"]).out)
-    assert (nested["http"], "Refused" in nested["direct"]) == ("ok", True)
+    changes = "for change in 'iptables-nft -N mine' 'ip link set lo mtu 9000' 'touch /etc/resolv.conf'"
+    script = f"{changes}; do if $change 2>/dev/null; then echo changed; fi; done"
+    assert docker.run(script, "--cap-add=NET_ADMIN", image="debian", runtime=OFF).lines == ["changed"] * 3
+
+    container = start(docker, [*STRICT, "image=writable"], "--cap-add=NET_ADMIN")
+    assert container.exec(script, "--privileged").out == ""
+    nested = ["unshare", "--map-root-user"]
+    assert container.exec([*nested, "sh", "-c", script], "--user=dev").out == ""
+    results = json.loads(container.exec([*nested, *PROBE, "http", "direct"], "--user=dev").out)
+    assert (results["http"], "Refused" in results["direct"]) == ("ok", True)
 
 
 def test_traffic_stops_with_the_helper(docker, world):
