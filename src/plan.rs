@@ -19,7 +19,7 @@ use crate::spec::{Config, items};
 pub struct Hardening {
     pub policy: Policy,
     /// The `seccomp` setting's file, as it was at `create`.
-    custom_seccomp: Option<Profile>,
+    pub custom_seccomp: Option<Profile>,
     /// The engine derives its stock seccomp profile from these.
     granted: Vec<Capability>,
     pub masker: Option<Masker>,

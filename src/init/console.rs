@@ -23,6 +23,19 @@ pub enum Streams {
 }
 
 impl Streams {
+    /// The inode of each stream that is a pipe.
+    pub fn pipes(&self) -> [Option<u64>; 3] {
+        let streams = match self {
+            Self::Inherited => [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(Some),
+            Self::Pipes(ends) => ends.each_ref().map(|end| end.as_ref().map(AsFd::as_fd)),
+            Self::Terminal(_) => [None; 3],
+        };
+        streams.map(|stream| {
+            let stat = rustix::fs::fstat(stream?).ok()?;
+            (crate::files::kind(&stat) == rustix::fs::FileType::Fifo).then_some(stat.st_ino)
+        })
+    }
+
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         match self {
             Self::Inherited => Vec::new(),

@@ -39,6 +39,21 @@ pub struct Request<'a> {
     pub is_sandbox: bool,
 }
 
+impl Request<'_> {
+    pub fn for_cgroup<'a>(&'a self, config: &'a Config) -> cgroup::Request<'a> {
+        let linux = &config.linux;
+        cgroup::Request {
+            id: self.id,
+            cgroups_path: linux.cgroups_path().as_deref(),
+            systemd: self.systemd_cgroup,
+            rootless: self.rootless_cgroup,
+            resources: linux.resources().as_ref(),
+            devices: items(linux.devices()),
+            annotations: Some(&config.annotations),
+        }
+    }
+}
+
 pub struct Created {
     /// Still locked.
     pub container: Container,
@@ -69,7 +84,7 @@ pub fn create(
 
     let mut container = Container::create(
         request.root,
-        initial_state(request.id, &config, hardening, &plan),
+        initial_state(request.id, &config, hardening, &plan, &streams),
     )?;
     let launch = || -> Result<Running> {
         if !request.is_sandbox {
@@ -107,11 +122,12 @@ pub fn create(
     }
 }
 
-fn initial_state(
+pub fn initial_state(
     id: &str,
     config: &Config,
     hardening: Option<&Hardening>,
     plan: &ProcessPlan,
+    streams: &Streams,
 ) -> State {
     let notifies = plan.filter.as_ref().is_some_and(|filter| filter.notifies());
     let seccomp_agent = config
@@ -134,6 +150,7 @@ fn initial_state(
         created: chrono::Utc::now(),
         annotations: config.annotations.clone(),
         owns_pid_namespace: config.namespace(Kind::Pid) == Namespace::New,
+        pipes: streams.pipes(),
         start_is_awaited: notifies
             || !poststart.is_empty()
             || !items(config.hooks.start_container()).is_empty(),
@@ -161,7 +178,7 @@ impl Launch<'_> {
         mut foreground: Option<&mut Foreground>,
     ) -> Result<Running> {
         let config = self.config;
-        let limits = self.cgroup_request();
+        let limits = self.request.for_cgroup(config);
         let entrance = Entrance::for_first(config)?;
         // Saved before anything is made, so that `delete --force` can clean up after a crash.
         container.state.cgroup = Some(Cgroup::locate(&limits)?);
@@ -190,7 +207,7 @@ impl Launch<'_> {
                         container.cgroup()?.limit(&limits)?;
                     }
                     net_devices::hand_over(config, &child.process)?;
-                    self.run_hooks(container, &child.process)?;
+                    run_runtime_hooks(config, container, &child.process)?;
                     child.proceed()?;
                 }
                 (request, attached) => {
@@ -215,27 +232,6 @@ impl Launch<'_> {
 
     fn policy(&self) -> Option<&Policy> {
         self.hardening.map(|hardening| &hardening.policy)
-    }
-
-    fn cgroup_request(&self) -> cgroup::Request<'_> {
-        let linux = &self.config.linux;
-        cgroup::Request {
-            id: self.request.id,
-            cgroups_path: linux.cgroups_path().as_deref(),
-            systemd: self.request.systemd_cgroup,
-            rootless: self.request.rootless_cgroup,
-            resources: linux.resources().as_ref(),
-            devices: items(linux.devices()),
-            annotations: Some(&self.config.annotations),
-        }
-    }
-
-    fn runtime_hooks(&self) -> [(&str, &[Hook]); 2] {
-        let hooks = &self.config.hooks;
-        [
-            ("prestart", items(hooks.prestart())),
-            ("createRuntime", items(hooks.create_runtime())),
-        ]
     }
 
     fn prepare_overlay(&self, container: &mut Container) -> Result<()> {
@@ -280,8 +276,7 @@ impl Launch<'_> {
             },
             gate: &gate,
             pauses_when_mounted: limits_come_late
-                || self
-                    .runtime_hooks()
+                || runtime_hooks(config)
                     .iter()
                     .any(|(_, hooks)| !hooks.is_empty())
                 || !items(config.hooks.create_container()).is_empty()
@@ -324,7 +319,7 @@ impl Launch<'_> {
         }
         let cgroup = cgroup_of(container)?;
         if cgroup.needs_adoption() {
-            cgroup.adopt(pid, &self.cgroup_request())?;
+            cgroup.adopt(pid, &self.request.for_cgroup(config))?;
         } else if child.is_outside_cgroup {
             cgroup.admit(pid, &[], None)?;
         }
@@ -360,18 +355,6 @@ impl Launch<'_> {
         container.save()
     }
 
-    fn run_hooks(&self, container: &Container, init: &Running) -> Result<()> {
-        let state = container.state.for_hooks(ContainerState::Creating);
-        let setting = hooks::Setting {
-            directory: Some(&self.config.bundle),
-            default_env: None,
-            container: Some(init.pidfd.as_fd()),
-        };
-        self.runtime_hooks()
-            .iter()
-            .try_for_each(|(stage, hooks)| hooks::run(stage, hooks, &state, setting))
-    }
-
     fn enforce_network(&self, container: &mut Container, init: &Running) -> Result<()> {
         let Some(rules) = self
             .policy()
@@ -398,6 +381,26 @@ impl Launch<'_> {
         container.state.network = Some(enforcement);
         container.save()
     }
+}
+
+fn runtime_hooks(config: &Config) -> [(&str, &[Hook]); 2] {
+    let hooks = &config.hooks;
+    [
+        ("prestart", items(hooks.prestart())),
+        ("createRuntime", items(hooks.create_runtime())),
+    ]
+}
+
+pub fn run_runtime_hooks(config: &Config, container: &Container, init: &Running) -> Result<()> {
+    let state = container.state.for_hooks(ContainerState::Creating);
+    let setting = hooks::Setting {
+        directory: Some(&config.bundle),
+        default_env: None,
+        container: Some(init.pidfd.as_fd()),
+    };
+    runtime_hooks(config)
+        .iter()
+        .try_for_each(|(stage, hooks)| hooks::run(stage, hooks, &state, setting))
 }
 
 fn cgroup_of(container: &mut Container) -> Result<&mut Cgroup> {

@@ -49,7 +49,7 @@ pub fn destroy(container: Container) -> Result<()> {
 }
 
 /// The same, for a container that `create` could not finish.
-pub(super) fn abandon(container: Container) -> Result<()> {
+pub fn abandon(container: Container) -> Result<()> {
     remove(container, false)
 }
 

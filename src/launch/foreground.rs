@@ -77,7 +77,7 @@ impl Foreground {
         Ok((Streams::Pipes(theirs), ours))
     }
 
-    pub(super) fn take_terminal(&mut self, master: OwnedFd) -> Result<()> {
+    pub fn take_terminal(&mut self, master: OwnedFd) -> Result<()> {
         let master = File::from(master);
         // Our own terminal will be raw, and leave line ends to this one.
         if termios::isatty(stdio::stdin()) && termios::isatty(stdio::stdout()) {

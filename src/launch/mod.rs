@@ -19,8 +19,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::Process;
 
-pub use create::{Created, Request, create};
-pub use destroy::{destroy, kill_all, stop};
+pub use assist::within;
+pub use create::{Created, Request, create, initial_state, run_runtime_hooks};
+pub use destroy::{abandon, destroy, kill_all, stop};
 pub use exec::{ExecRequest, exec};
 pub use foreground::Foreground;
 pub use start::start;
@@ -48,7 +49,11 @@ pub struct Attachment {
 
 impl Attachment {
     /// The child's streams, and the runtime's side of them unless it is to `detach`.
-    fn streams(&self, process: &Process, detach: bool) -> Result<(Streams, Option<Foreground>)> {
+    pub fn streams(
+        &self,
+        process: &Process,
+        detach: bool,
+    ) -> Result<(Streams, Option<Foreground>)> {
         let terminal = process.terminal().unwrap_or(false);
         let socket = self
             .console_socket
@@ -86,7 +91,7 @@ impl Attachment {
     }
 
     /// Tells the caller which process it is. `role` is runc's word for how it was started.
-    fn announce(&self, process: &Running, role: &str) -> Result<()> {
+    pub fn announce(&self, process: &Running, role: &str) -> Result<()> {
         if let Some(path) = &self.pidfd_socket {
             channel::send_with(connect(path)?, role.as_bytes(), process.pidfd.as_fd())
                 .context("send the pidfd")?;

@@ -45,11 +45,7 @@ fn hosts_socket() -> Option<String> {
 }
 
 /// The container gets a socket of ours, so that it can say "ready" to systemd and nothing else.
-pub(super) fn prepare(
-    container: &Container,
-    config: &mut Config,
-    process: &mut Process,
-) -> Result<()> {
+pub fn prepare(container: &Container, config: &mut Config, process: &mut Process) -> Result<()> {
     if hosts_socket().is_none() {
         return Ok(());
     }

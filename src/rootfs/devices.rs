@@ -12,7 +12,7 @@ use super::{target, tree};
 use crate::files;
 use crate::spec::{Config, items};
 
-const STANDARD: [(&str, u32, u32); 6] = [
+pub const STANDARD: [(&str, u32, u32); 6] = [
     ("/dev/null", 1, 3),
     ("/dev/zero", 1, 5),
     ("/dev/full", 1, 7),

@@ -10,7 +10,7 @@ mod guard;
 pub mod mask;
 mod pivot;
 pub mod target;
-mod tree;
+pub mod tree;
 pub mod unmap;
 
 use std::collections::HashSet;
@@ -22,7 +22,7 @@ use libc::{MS_REC, MS_REMOUNT, MS_SLAVE};
 use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 
-pub use devices::{is_null_stream, reopen_null_streams};
+pub use devices::{STANDARD as STANDARD_DEVICES, is_null_stream, reopen_null_streams};
 
 use crate::cgroup::View;
 use crate::changes::Overlay;

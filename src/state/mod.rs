@@ -51,6 +51,8 @@ pub struct State {
     pub init: Option<InitProcess>,
     /// Then the kernel ends every process of the container along with the first.
     pub owns_pid_namespace: bool,
+    /// The inodes of the standard streams that began as pipes, which a restore replaces.
+    pub pipes: [Option<u64>; 3],
     pub cgroup: Option<Cgroup>,
     pub poststart: Vec<Hook>,
     pub poststop: Vec<Hook>,
