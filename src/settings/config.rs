@@ -102,9 +102,15 @@ impl ConfigFile {
         let names = config.profiles.keys().chain(&config.profile);
         for name in ["agent"].into_iter().chain(names.map(String::as_str)) {
             if let Some(settings) = config.settings_of(name)? {
-                settings
-                    .network_rules()
-                    .with_context(|| format!("profile {name}"))?;
+                let check = || -> Result<()> {
+                    settings.network_rules()?;
+                    if Path::new(&settings.seccomp).is_absolute() {
+                        std::fs::metadata(&settings.seccomp)
+                            .with_context(|| format!("seccomp: {}", settings.seccomp))?;
+                    }
+                    Ok(())
+                };
+                check().with_context(|| format!("profile {name}"))?;
             }
         }
         Ok(config)
