@@ -1,16 +1,39 @@
-"""Kernels with an older Landlock, or none."""
+"""What Landlock adds to the mounts, and kernels with an older Landlock or none."""
 
 import ctypes
+import socket
 import sys
 
 import pytest
-from lab import AGENT, BIN, OFF, SOURCE, wrapper
+from lab import AGENT, BIN, OFF, SOURCE, runtime_with, wrapper
 
 KERNEL_ABI = ctypes.CDLL(None).syscall(444, None, 0, 1)
 
 
 def with_abi(abi, *flags, runtime=AGENT):
     return wrapper(sys.executable, SOURCE / "integration/data/landlock_abi.py", abi, BIN / runtime, *flags)
+
+
+def test_landlock_confines_the_first_process_and_exec(engine):
+    # /dev is a writable mount, so only Landlock stops this.
+    script = "if touch /dev/new; then echo written; else echo denied; fi"
+    for runtime, outcome in ((AGENT, "denied"), (runtime_with("--set", "landlock=off"), "written")):
+        container = engine.start(f"{script}; exec sleep 600", runtime=runtime)
+        container.wait_for(outcome)
+        assert container.exec(script).out == outcome
+
+
+@pytest.mark.skipif(KERNEL_ABI < 9, reason="Landlock controls sockets from ABI 9")
+def test_a_socket_works_only_when_mounted_by_itself(docker, project, make_project):
+    data = make_project("data")
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(data / "socket"))
+        server.listen()
+        connect = ["socat", "-u", "/dev/null", "UNIX:/data/socket"]
+        how = {"image": "debian", "project": project}
+        docker.run(connect, "-v", f"{data}/socket:/data/socket", **how)
+        assert "Permission denied" in docker.run(connect, "-v", f"{data}:/data:ro", check=False, **how).err
+        docker.run(connect, "-v", f"{data}:/data:ro", runtime=OFF, **how)
 
 
 @pytest.mark.parametrize("abi", [0, 1])
@@ -49,6 +72,7 @@ server = socket.socket(socket.AF_UNIX); server.bind("/tmp/socket"); server.liste
 socket.socket(socket.AF_UNIX).connect("/tmp/socket")
 server = socket.create_server(("127.0.0.1", 80)); socket.create_connection(("127.0.0.1", 80))
 assert denied(lambda: open("/etc/new", "w"))
+assert denied(lambda: open("/dev/new", "w"))
 assert denied(lambda: os.truncate("/etc/passwd", 0))
 assert denied(lambda: os.rename("/etc/passwd", "/tmp/passwd"))
 print("right", file=open("/dev/stdout", "w"))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from lab import OFF, OTHER, OWNER, runtime_with
+from lab import OFF, OTHER, OWNER, execute, runtime_with
 
 CAPABILITIES = "grep CapEff /proc/self/status | cut -f 2"
 
@@ -174,3 +174,20 @@ def test_exec_keeps_the_policy_of_create(bundle):
     bundle.save()
     result = bundle.exec(f"{CAPABILITIES}; ! touch /etc/new", "--cap", "CAP_CHOWN")
     assert int(result.out, 16) == 0
+
+
+def test_start_up_does_not_grow_with_the_project(make_bundle, make_project):
+    def calls_on_files(count):
+        project, bundle = make_project(f"of-{count}"), make_bundle()
+        project.host(f"seq {count} | xargs mkdir")
+        project.git_init()
+        bundle.use_project(project)
+        bundle.save(["true"])
+        trace = bundle.path / "trace"
+        # -D, since the container outlives `create` and strace would wait for it.
+        strace = ["strace", "-Df", "-o", trace, "-e", "trace=%file,getdents64"]
+        execute([*strace, *bundle.argv("create", bundle.id)], cwd=bundle.path)
+        return len(trace.read_text().splitlines())
+
+    small, large = calls_on_files(1), calls_on_files(5000)
+    assert small > 50 and large < small * 1.2
