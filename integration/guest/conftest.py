@@ -13,6 +13,7 @@ os.environ |= {"LAB_CGROUP": "tests", "LAB_BUSYBOX": "/var/lib/images/busybox"}
 
 from guest_engines import USER, Docker, Podman
 from lab import AGENT, BIN, Bundle, Project, execute, images, runtimes
+from node import Node
 
 ENGINES = {
     "docker": cache(Docker),
@@ -21,12 +22,22 @@ ENGINES = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cluster" in item.fixturenames:
+            item.add_marker("kubernetes")
+    # Last, since the cluster slows down everything else and containerd is restarted for it.
+    items.sort(key=lambda item: "cluster" in item.fixturenames)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def inside_the_guest():
     if socket.gethostname() != "guest" or not Path("/usr/local/sbin/guest-run").exists():
         pytest.exit("these tests reconfigure the machine; run them with hack/guest test", returncode=2)
     if not BIN.exists():
-        BIN.mkdir(parents=True)
+        # The guest's /run is noexec, and `runtime_with` writes scripts here.
+        execute(["mount", "--mkdir", "-t", "tmpfs", "-o", "mode=755", "tmpfs", BIN])
         (BIN / AGENT).symlink_to(os.environ["CONSTRUCT_RUNC"])
         images.tree("busybox").mkdir(parents=True)
         execute(["tar", "-xf", "/var/lib/images/busybox.tar", "-C", images.tree("busybox")])
@@ -55,6 +66,19 @@ def engine_fixture(name):
 
 
 docker, podman, rootless = map(engine_fixture, ENGINES)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    yield (cluster := Node())
+    if not Path("/run/keep-node").exists():
+        cluster.stop()
+
+
+@pytest.fixture
+def node(cluster):
+    yield (node := Node())
+    node.remove_pods()
 
 
 @pytest.fixture
