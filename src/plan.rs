@@ -119,6 +119,7 @@ impl Hardening {
             deny_setuid_files: !self.policy.settings.setuid_files,
             root_without_setfcap: terms.is_root_without_setfcap,
             engine_profile_is_custom: self.policy.custom_engine_seccomp,
+            log_denials: crate::explain::audit::is_on(),
             ..seccomp::Hardening::new(profile)
         })
     }

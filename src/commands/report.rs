@@ -1,12 +1,70 @@
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::{print, table};
 use crate::cli::Global;
+use crate::explain::summary::{Report, time};
+use crate::explain::{Subject, json};
+use crate::policy::Policy;
+use crate::report::Record;
+
+const LISTED: usize = 20;
+/// As many characters of an id as engines show.
+const SHORT_ID: usize = 12;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Print JSON
+    #[arg(long, requires = "id")]
+    json: bool,
+    /// The container's id, or its start [default: list the last containers that were deleted]
+    id: Option<String>,
+}
 
-pub fn run(_: Args, _: &Global) -> Result<ExitCode> {
-    bail!("report is not built yet")
+pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    let Some(id) = &args.id else {
+        return list();
+    };
+    let subject = Subject::find(&global.root(), id)?;
+    let report = Report::of(&subject)?;
+    print(if args.json {
+        json(&report)?
+    } else {
+        report.text()
+    })
+}
+
+fn list() -> Result<ExitCode> {
+    let mut rows = vec![["ID", "DELETED", "PROFILE", "PROJECT", "TO LOOK AT"].map(String::from)];
+    for record in Record::latest(LISTED)? {
+        let policy: Policy = serde_json::from_str(record.policy.get())?;
+        let project = policy
+            .project
+            .map(|project| project.source.unwrap_or(project.path));
+        let findings = [
+            (
+                !record.git.changed.is_empty() || record.git.failure.is_some(),
+                "git control files",
+            ),
+            (!record.refused_network.is_empty(), "refused hosts"),
+            (!policy.notices.is_empty(), "notices"),
+        ];
+        let findings: Vec<&str> = findings
+            .iter()
+            .filter_map(|(has, name)| has.then_some(*name))
+            .collect();
+        let mut id = record.id;
+        if id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            id.truncate(SHORT_ID);
+        }
+        rows.push([
+            id,
+            record.deleted.map(time).unwrap_or_default(),
+            policy.settings.profile,
+            project.unwrap_or_default().display().to_string(),
+            findings.join(", "),
+        ]);
+    }
+    print(table(&rows))
 }

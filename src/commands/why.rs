@@ -1,12 +1,30 @@
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::print;
 use crate::cli::Global;
+use crate::explain::answer::Answer;
+use crate::explain::{Subject, json};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// The container's id, or its start
+    id: String,
+    /// Such as /etc/passwd, ptrace, NET_RAW or example.com:443
+    #[arg(value_name = "PATH|SYSCALL|CAPABILITY|HOST")]
+    question: String,
+}
 
-pub fn run(_: Args, _: &Global) -> Result<ExitCode> {
-    bail!("why is not built yet")
+pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    let subject = Subject::find(&global.root(), &args.id)?;
+    let answer = Answer::to(&args.question, &subject)?;
+    print(if args.json {
+        json(&answer.json(&subject))?
+    } else {
+        answer.text(&subject)
+    })
 }

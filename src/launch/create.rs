@@ -186,7 +186,11 @@ impl Launch<'_> {
         self.prepare_overlay(container)?;
         cgroup_of(container).and_then(|cgroup| cgroup.create(&limits))?;
         let limits_come_late = Cgroup::may_forbid_mknod(&limits);
+        let mark = crate::explain::audit::Mark::begin(self.policy());
         let mut child = self.spawn(container, &entrance, streams, limits_come_late)?;
+        if let Some(mark) = mark {
+            mark.save(&container.directory, child.process.pid);
+        }
 
         self.admit(&mut child, container, &entrance)?;
         let assistant = Assistant::new(config, &child.process)?;

@@ -77,7 +77,11 @@ pub fn exec(
     };
     let cgroup = container.cgroup()?;
     let entry = cgroup.entry_beside(init.pid, request.sub_cgroups)?;
+    let mark = crate::explain::audit::Mark::begin(policy);
     let mut child = spawn(&steps, &Entrance::beside(&init, config)?, &entry, false)?;
+    if let Some(mark) = mark {
+        mark.save(&container.directory, child.process.pid);
+    }
     drop(steps);
     drop(streams);
 
