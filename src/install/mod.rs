@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-pub use binary::is_this_program;
+pub use binary::{OWN_BINARY, is_this_program};
 pub use change::{Change, Plan};
 pub use site::Site;
 
