@@ -83,7 +83,13 @@ pub fn for_dump(config: &Config, cgroup: &View, pid: i32) -> Result<Vec<Ext_moun
 pub fn for_restore(config: &Config, cgroup: &View) -> Result<Vec<Ext_mount_map>> {
     external(config, cgroup)
         .iter()
-        .map(|(destination, source)| pair(destination, source))
+        .map(|(destination, source)| {
+            // CRIU finds a source's mount by spelling. A listed device need not exist on the host.
+            pair(
+                destination,
+                source.canonicalize().as_ref().unwrap_or(source),
+            )
+        })
         .collect()
 }
 
