@@ -1,3 +1,3 @@
-fn main() -> std::process::ExitCode {
-    construct_runc::cli::main()
-}
+#![no_main]
+
+construct_runc::entry_point!(construct_runc::cli::main);

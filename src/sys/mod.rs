@@ -3,6 +3,7 @@
 
 pub mod bpf;
 pub mod descriptors;
+pub mod entry;
 pub mod kill;
 pub mod mount;
 pub mod net;
