@@ -23,6 +23,9 @@ pub struct Hardening {
     /// The engine derives its stock seccomp profile from these.
     granted: Vec<Capability>,
     pub masker: Option<Masker>,
+    /// For `explain`: the container may since have changed what these were derived from.
+    #[serde(default)]
+    pub first_process: ProcessTerms,
 }
 
 pub struct ProcessPlan {
@@ -94,6 +97,7 @@ impl Hardening {
                 custom_seccomp,
                 granted,
                 masker,
+                first_process: ProcessTerms::default(),
             },
             machine,
         ))

@@ -38,6 +38,7 @@ pub fn enter_container(steps: &Steps, later: &Later, runtime: &Channel) -> Resul
             "{HIDDEN_VARIABLE} names {}, which does not exist",
             path.display()
         );
+        masks.pin_above(path)?;
     }
     drop(masks);
     identity::make_scratch_home(&root, plan, runtime)?;

@@ -79,7 +79,11 @@ pub fn create(
         .as_ref()
         .map(|(hardening, machine)| (hardening, machine as &dyn Host));
     let mut plan = ProcessPlan::new(process, &config, hardened)?;
-    let hardening = hardening.as_ref().map(|(hardening, _)| hardening);
+    let mut hardening = hardening.map(|(hardening, _)| hardening);
+    if let Some(hardening) = &mut hardening {
+        hardening.first_process = plan.terms.clone();
+    }
+    let hardening = hardening.as_ref();
     let (streams, mut foreground) = request.attachment.streams(&plan.process, request.detach)?;
 
     let mut container = Container::create(

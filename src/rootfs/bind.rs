@@ -39,7 +39,8 @@ impl<'a> Rootfs<'a> {
                         .ask_for_descriptor(&Message::IdNamespace(index))
                 };
                 let owner_map = mount.id_map.as_ref().map(ask).transpose()?;
-                overlay.mount(source.as_fd(), owner_map.as_ref().map(AsFd::as_fd))?
+                let open = |path: &Path| open_on_host(path, self.runtime);
+                overlay.mount_through(source.as_fd(), owner_map.as_ref().map(AsFd::as_fd), open)?
             }
             None => {
                 let tree = tree::copy(&source, mount.flags.set & MS_REC != 0)?;

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
-use rustix::fs::FileType;
+use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags};
 
-use super::{devices, tree};
+use super::{devices, target, tree};
 use crate::files;
 use crate::spec::{Config, items};
 
@@ -64,10 +64,34 @@ impl<'a> Masks<'a> {
             .with_context(|| format!("hide {}", path.display()))
     }
 
+    /// Keeps the directories above `path` from being renamed, which would let a decoy take its place.
+    pub fn pin_above(&self, path: &Path) -> Result<()> {
+        let above: Vec<&Path> = path.ancestors().skip(1).collect();
+        for directory in above.into_iter().rev() {
+            let pin = || -> Result<()> {
+                let found = files::in_root_literally(self.root, directory)
+                    .or_else(|_| files::in_root(self.root, directory))?;
+                let attributes =
+                    rustix::fs::statx(&found, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?
+                        .stx_attributes;
+                if !attributes.contains(StatxAttributes::MOUNT_ROOT) {
+                    tree::bind_onto_itself(&found)?;
+                }
+                Ok(())
+            };
+            pin().with_context(|| format!("pin {}", directory.display()))?;
+        }
+        Ok(())
+    }
+
     fn cover(&mut self, path: &Path, refuses_opening: bool) -> Result<bool> {
         let Some(target) = files::if_present(files::in_root(self.root, path))? else {
             return Ok(false);
         };
+        ensure!(
+            !target::is_root(self.root, &target)?,
+            "it is the container's root"
+        );
         if !self.covered.insert(path.into()) {
             return Ok(true);
         }

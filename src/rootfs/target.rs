@@ -77,30 +77,28 @@ pub(super) fn for_mount(root: &OwnedFd, destination: &Path, is_directory: bool) 
     ensure!(!destination.starts_with("/proc"), IN_PROC);
     let target = ensure(root, destination, is_directory)?;
     ensure!(!is_procfs(&target)?, IN_PROC);
+    ensure!(
+        !is_root(root, &target)?,
+        "it cannot be mounted over the container's root"
+    );
+    if is_directory != (files::kind(&rustix::fs::fstat(&target)?) == FileType::Directory) {
+        bail!(anyhow::Error::new(Errno::NOTDIR).context("one is a directory and the other a file"));
+    }
+    Ok(target)
+}
+
+/// A mount there would not be seen, since the process is already beneath it.
+pub(super) fn is_root(root: &OwnedFd, file: &OwnedFd) -> rustix::io::Result<bool> {
     let identify = |file| {
         let found = rustix::fs::statx(
             file,
             "",
             AtFlags::EMPTY_PATH,
-            StatxFlags::MNT_ID | StatxFlags::INO | StatxFlags::TYPE,
+            StatxFlags::MNT_ID | StatxFlags::INO,
         );
-        found.map(|found| {
-            (
-                found.stx_mnt_id,
-                found.stx_ino,
-                FileType::from_raw_mode(found.stx_mode.into()),
-            )
-        })
+        found.map(|found| (found.stx_mnt_id, found.stx_ino))
     };
-    let found = identify(&target)?;
-    ensure!(
-        found != identify(root)?,
-        "it cannot be mounted over the container's root"
-    );
-    if is_directory != (found.2 == FileType::Directory) {
-        bail!(anyhow::Error::new(Errno::NOTDIR).context("one is a directory and the other a file"));
-    }
-    Ok(target)
+    Ok(identify(file)? == identify(root)?)
 }
 
 /// The target of procfs or sysfs. Behind a link, the masks would miss it.
