@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from lab import AGENT, BIN, NESTED, OFF, OWNER, ROOT, SERVICE, STRICT, execute, runtime_with, wrapper
 
+MOUNT = "unshare -Urm mount -t tmpfs none /tmp"
 REPORTS = Path("/var/lib/construct-runc/reports.jsonl")
 
 
@@ -126,20 +127,21 @@ def test_the_remedy_within_a_narrowed_home_opens_only_that_directory(docker):
 
 
 @pytest.mark.parametrize(
-    ("profile", "call", "command", "expected"),
+    ("profile", "uid", "call", "command", "expected"),
     [
-        ("strict", "unshare", "unshare -U true", ["seccomp=chrome"]),
-        ("strict", "ptrace", "strace -o /dev/null true", ["seccomp=chrome"]),
-        ("agent", "fchmodat", "touch /tmp/f; chmod u+s /tmp/f", ["setuid_files=true"]),
-        ("agent", "mount", "unshare -Urm mount -t tmpfs none /tmp", ["landlock=off", "seccomp=nested"]),
+        ("strict", 1000, "unshare", "unshare -U true", ["seccomp=chrome"]),
+        ("strict", 1000, "ptrace", "strace -o /dev/null true", ["seccomp=chrome"]),
+        ("agent", 1000, "fchmodat", "touch /tmp/f; chmod u+s /tmp/f", ["setuid_files=true"]),
+        ("agent", 1000, "mount", MOUNT, ["landlock=off", "seccomp=nested"]),
+        ("agent", 0, "mount", MOUNT, ["capabilities=SETFCAP", "landlock=off", "seccomp=nested"]),
     ],
 )
-def test_the_remedy_for_a_system_call_works(docker, profile, call, command, expected):
-    container = docker.start(("sleep", "3600"), "--user=1000", image="debian", runtime=runtime_with("--profile", profile))
+def test_the_remedy_for_a_system_call_works(docker, profile, uid, call, command, expected):
+    container = docker.start(("sleep", "3600"), f"--user={uid}", image="debian", runtime=runtime_with("--profile", profile))
     assert container.exec(command, check=False).code != 0
     flags = printed_flags(ask("why", short_id(container), call).out)
     assert flags[1::2] == expected
-    docker.run(command, "--user=1000", image="debian", runtime=runtime_with("--profile", profile, *flags))
+    docker.run(command, f"--user={uid}", image="debian", runtime=runtime_with("--profile", profile, *flags))
 
 
 def test_a_call_that_no_profile_allows_gets_a_seccomp_file(docker):

@@ -56,11 +56,15 @@ pub fn answer(name: &str, subject: &Subject) -> Result<Answer> {
             .map(|line| line.replacen("  ", "", 1))
             .collect();
         let (remedy, then) = loosen(&now, ours, subject, explain)?;
+        // The engine derives its profile from the capabilities that it grants.
+        let engine_will_change =
+            remedy.has_advice() && then.ours.as_ref().is_some_and(Outcome::always_allowed);
         answer.remedy = remedy;
-        if then
-            .engine
-            .as_ref()
-            .is_some_and(|engine| !is_ever_allowed(engine))
+        if !engine_will_change
+            && then
+                .engine
+                .as_ref()
+                .is_some_and(|engine| !is_ever_allowed(engine))
             && !is_probe(name)
         {
             answer.remedy = answer.remedy.clone().and(&Remedy::advice(format!(
@@ -80,6 +84,12 @@ pub fn answer(name: &str, subject: &Subject) -> Result<Answer> {
                 .into(),
         );
         answer.remedy = answer.remedy.and(&Remedy::set("landlock", "off"));
+    }
+    // Mounting takes a user namespace, into which root cannot map itself without it.
+    if MOUNTING.contains(&name) && subject.view.terms.is_root_without_setfcap {
+        answer.remedy = answer
+            .remedy
+            .and(&answer::keep(Capability::Setfcap, subject)?);
     }
     if subject.container.is_none() {
         answer

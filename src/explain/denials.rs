@@ -194,7 +194,7 @@ pub fn instructions(denials: &[Denial], subject: &Subject) -> String {
 pub fn suggestion(denials: &[Denial], subject: &Subject, config: &ConfigFile) -> String {
     let settings = &subject.policy.settings;
     let spelt = together(denials).spelt(settings);
-    let name = remedy::unused_profile_name(config);
+    let name = remedy::unused_name("suggested", |name| config.settings_of(name).is_ok());
     let mut lines = vec![
         "# The container chose what to try, so keep only what you mean to allow.".into(),
         format!("# Append this to the config file, and give the runtime --profile {name}."),
@@ -206,7 +206,7 @@ pub fn suggestion(denials: &[Denial], subject: &Subject, config: &ConfigFile) ->
     );
     if let Some(file) = spelt.file {
         lines.extend([
-            format!("# Save this as {}:", file.path),
+            format!("# First save this as {}:", file.path),
             format!("#   {}", file.content),
         ]);
     }

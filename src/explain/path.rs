@@ -68,9 +68,10 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
             .push("sockets there can be connected to".into());
     }
     tell_of_secrets(&mut answer, &path, subject);
-    if place.access != Access::Hidden
-        && !tell_of_unmapped_owner(&mut answer, &place, target, subject)
-    {
+    // A host mount that is opened gets its owner mapped, so today's owner says nothing yet.
+    let owner_matters =
+        answer.allowed || (place.origin, place.access) == (Origin::Image, Access::ReadOnly);
+    if owner_matters && !tell_of_unmapped_owner(&mut answer, &place, target, subject) {
         tell_of_mode(&mut answer, target, subject);
     }
     if view.root.is_none() {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Subject;
-use crate::settings::{BUILTIN_PROFILES, ConfigFile, Settings, Value};
+use crate::settings::{BUILTIN_PROFILES, Settings, Value};
 use crate::{dirs, seccomp};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -131,6 +131,10 @@ impl Remedy {
         self
     }
 
+    pub fn has_advice(&self) -> bool {
+        !self.advice.is_empty()
+    }
+
     pub fn without_advice(self) -> Self {
         Self {
             advice: Vec::new(),
@@ -199,10 +203,11 @@ impl Remedy {
             let base = base.unwrap_or(&settings.seccomp);
             let rule = json!({"names": self.calls, "action": "SCMP_ACT_ALLOW"});
             if seccomp::BUILTIN_PROFILES.contains(&base) {
-                let path = config_file()
-                    .with_file_name("seccomp.json")
-                    .display()
-                    .to_string();
+                let file = |name: String| config_file().with_file_name(format!("{name}.json"));
+                let path = file(unused_name("seccomp", |name| {
+                    file(name.to_owned()).exists()
+                }));
+                let path = path.display().to_string();
                 spelt.file = Some(NewFile {
                     content: json!({"extends": base, "syscalls": [rule]}).to_string(),
                     path: path.clone(),
@@ -314,18 +319,17 @@ fn place_in_config<'a>(profile: &str, mut keys: impl Iterator<Item = &'a str>) -
     format!("set at the top of {file}")
 }
 
-/// The first of `suggested`, `suggested-2` and so on that the config file does not define.
-pub fn unused_profile_name(config: &ConfigFile) -> String {
-    let numbered = (2..).map(|number| format!("suggested-{number}"));
-    let mut names = std::iter::once("suggested".to_owned()).chain(numbered);
-    names
-        .find(|name| config.settings_of(name).is_err())
-        .unwrap_or_default()
+/// The first of `STEM`, `STEM-2` and so on that is not taken.
+pub fn unused_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2..).map(|number| format!("{stem}-{number}"));
+    let mut names = std::iter::once(stem.to_owned()).chain(numbered);
+    names.find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::settings::ConfigFile;
 
     fn service() -> Settings {
         ConfigFile::default()

@@ -6,3 +6,4 @@ mod project;
 mod properties;
 mod specs;
 mod support;
+mod table;
