@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -118,6 +119,14 @@ impl Channel {
             .take(u32::from_ne_bytes(length).into())
             .read_to_end(&mut body)?;
         Ok(Some((serde_json::from_slice(&body)?, attached)))
+    }
+
+    /// Whether [`Channel::receive`] would return at once.
+    pub fn has_message(&self) -> bool {
+        poll(
+            &mut [PollFd::new(self, PollFlags::IN)],
+            Some(&Default::default()),
+        ) == Ok(1)
     }
 
     pub fn proceed(&self) -> Result<()> {

@@ -2,14 +2,16 @@
 
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
-use std::os::fd::BorrowedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
 use oci_spec::runtime::{Hook, State};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::spec::items;
@@ -24,8 +26,8 @@ pub struct Setting<'a> {
     pub directory: Option<&'a Path>,
     /// For a hook that has no environment of its own, instead of ours.
     pub default_env: Option<&'a [&'a str]>,
-    /// The hook is given up when this process ends, so that `delete --force` never waits for it.
-    pub container: Option<BorrowedFd<'a>>,
+    /// Says that the container is gone. The hook is then given up, so that nothing waits for it.
+    pub is_pointless: Option<&'a dyn Fn() -> bool>,
 }
 
 pub fn run(stage: &str, hooks: &[Hook], state: &State, setting: Setting) -> Result<()> {
@@ -66,9 +68,14 @@ fn run_one(hook: &Hook, state: &State, setting: Setting) -> Result<()> {
     if let Some(directory) = setting.directory {
         command.current_dir(directory);
     }
+    let may_be_given_up = hook.timeout().is_some() || setting.is_pointless.is_some();
+    if may_be_given_up {
+        command.process_group(0);
+    }
     let mut child = sys::process::with_signals_unblocked(&mut command).spawn()?;
-    if let Err(error) = wait(child.id() as i32, hook.timeout(), setting.container) {
-        let _ = child.kill();
+    let group = Pid::from_raw(child.id() as i32);
+    if may_be_given_up && let Err(error) = wait(group, hook.timeout(), setting) {
+        let _ = killpg(group, Signal::SIGKILL);
         let _ = child.wait();
         return Err(error);
     }
@@ -87,31 +94,25 @@ fn run_one(hook: &Hook, state: &State, setting: Setting) -> Result<()> {
     bail!("{end}, output: {}", String::from_utf8_lossy(&said).trim())
 }
 
-fn wait(pid: i32, seconds: Option<i64>, container: Option<BorrowedFd>) -> Result<()> {
-    if seconds.is_none() && container.is_none() {
-        return Ok(());
+fn wait(hook: Pid, seconds: Option<i64>, setting: Setting) -> Result<()> {
+    const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
+    let (hook, began) = (Running::open(hook.as_raw())?, Instant::now());
+    // A foreground run holds signals back for the container, and Ctrl-C does not reach the hook's group.
+    let interrupts = SignalFd::with_flags(
+        &(Signal::SIGINT | Signal::SIGTERM),
+        SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
+    )?;
+    while !hook.ends_within(BETWEEN_CHECKS)? {
+        ensure!(
+            !setting.is_pointless.is_some_and(|check| check()),
+            "the container is gone"
+        );
+        ensure!(interrupts.read_signal()?.is_none(), "interrupted");
+        if let Some(seconds) = seconds
+            .filter(|seconds| began.elapsed().as_secs() >= u64::try_from(*seconds).unwrap_or(0))
+        {
+            bail!("hook ran past specified timeout of {seconds}s");
+        }
     }
-    let hook = Running::open(pid)?;
-    let mut watched = vec![PollFd::new(&hook.pidfd, PollFlags::IN)];
-    watched.extend(
-        container
-            .iter()
-            .map(|process| PollFd::new(process, PollFlags::IN)),
-    );
-    let timeout = seconds.map(|seconds| Timespec {
-        tv_sec: seconds.max(0),
-        tv_nsec: 0,
-    });
-    rustix::io::retry_on_intr(|| poll(&mut watched, timeout.as_ref()))?;
-    match watched
-        .iter()
-        .position(|process| !process.revents().is_empty())
-    {
-        Some(0) => Ok(()),
-        Some(_) => bail!("the container was killed meanwhile"),
-        None => bail!(
-            "hook ran past specified timeout of {}s",
-            seconds.unwrap_or_default()
-        ),
-    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use oci_spec::runtime::{Capability, Process};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
-use crate::host::Machine;
+use crate::host::{self, Machine};
 use crate::policy::{self, Host, Policy, ProcessTerms};
 use crate::seccomp::{self, Filter, Profile};
 use crate::secrets::Masker;
@@ -90,7 +90,7 @@ impl Hardening {
             admits_netfilter,
         );
         let granted = policy::granted_capabilities(&config.process);
-        let policy = policy::decide(config, settings, &machine)?;
+        let policy = host::certain(|| policy::decide(config, settings, &machine))?;
         Ok((
             Self {
                 policy,
@@ -145,7 +145,7 @@ impl ProcessPlan {
         let engine = config.linux.seccomp().as_ref();
         let (terms, filter) = match hardening {
             Some((hardening, host)) => {
-                let terms = hardening.policy.confine(&mut process, host)?;
+                let terms = host::certain(|| hardening.policy.confine(&mut process, host))?;
                 let filter =
                     hardening.with_seccomp(&terms, |ours| Filter::compile(engine, Some(ours)));
                 (terms, filter)

@@ -76,7 +76,7 @@ impl Sandbox {
         settings: Option<&mut Settings>,
     ) -> Result<Self> {
         let cwd = env::current_dir().context("find the working directory")?;
-        let project = find_project(&cwd)?;
+        let project = crate::host::certain(|| find_project(&cwd))?;
         let needs_user_namespace = !caller::is_root() || caller::in_user_namespace();
         let user = User::choose(&project, needs_user_namespace);
 

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{Dir, FileType, OFlags, ResolveFlags, Stat};
 
 use super::git_config;
+use super::lookup::{self, Lookup};
 use crate::files;
 use crate::policy::facts::GitScan;
 
@@ -19,7 +20,7 @@ const MOST_LOOKUPS: usize = 100_000;
 const MOST_LINKS: usize = 40;
 
 pub fn first_line(file: OwnedFd) -> Option<String> {
-    let bytes = files::read_handle(file, 8192).ok()?;
+    let bytes = files::read_handle(file, CONFIG_LIMIT).surely_found()?;
     Some(String::from_utf8_lossy(&bytes).lines().next()?.into())
 }
 
@@ -28,7 +29,7 @@ pub fn scan(boundary: &Path, starts: &[PathBuf]) -> Result<GitScan> {
     let mut scanner = Scanner::new(boundary)?;
     scanner.scan.starts = starts.to_vec();
     scanner.pending.extend(starts.iter().cloned());
-    scanner.run().with_context(|| {
+    lookup::certain(|| scanner.run()).with_context(|| {
         format!(
             "find git's control files in {} (protect_git=false skips them)",
             boundary.display()
@@ -319,8 +320,8 @@ impl Scanner {
     fn open(&self, path: &Path) -> Option<(OwnedFd, Stat)> {
         let file =
             files::in_root_literally(&self.top, path.strip_prefix(&self.scan.boundary).ok()?)
-                .ok()?;
-        let stat = rustix::fs::fstat(&file).ok()?;
+                .surely_found()?;
+        let stat = rustix::fs::fstat(&file).surely_found()?;
         Some((file, stat))
     }
 
@@ -330,13 +331,16 @@ impl Scanner {
             .strip_prefix(&self.scan.boundary)
             .ok()
             .and_then(|relative| {
-                Dir::new(files::resolve(&self.top, relative, OFlags::DIRECTORY, how).ok()?).ok()
+                Dir::new(
+                    files::resolve(&self.top, relative, OFlags::DIRECTORY, how).surely_found()?,
+                )
+                .surely_found()
             });
         let directory = directory.to_owned();
         opened
             .into_iter()
             .flatten()
-            .map_while(Result::ok)
+            .map_while(Lookup::surely_found)
             .filter_map(move |entry| {
                 let name = OsStr::from_bytes(entry.file_name().to_bytes());
                 (name != "." && name != "..").then(|| (directory.join(name), entry.file_type()))

@@ -2,6 +2,7 @@
 
 mod git;
 pub(crate) mod git_config;
+mod lookup;
 mod sensitive;
 
 use std::cell::OnceCell;
@@ -14,6 +15,9 @@ use oci_spec::runtime::LinuxNamespaceType;
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, ResolveFlags, Stat, StatxAttributes, StatxFlags};
 
 pub use git::changed_control_files;
+pub use lookup::certain;
+
+use self::lookup::Lookup;
 
 use crate::files::{self, FileId};
 use crate::policy::facts::{GitScan, Host, ImageFile, Kind, Source};
@@ -84,16 +88,16 @@ fn kind(stat: &Stat) -> Kind {
 }
 
 fn open_beneath(directory: &Source, relative: &Path) -> Option<OwnedFd> {
-    let top = files::handle(&directory.path).ok()?;
-    let is_same = FileId::from(&rustix::fs::fstat(&top).ok()?) == directory.id;
+    let top = files::handle(&directory.path).found()?;
+    let is_same = FileId::from(&rustix::fs::fstat(&top).found()?) == directory.id;
     files::resolve(top, relative, OFlags::PATH, ResolveFlags::BENEATH)
-        .ok()
+        .found()
         .filter(|_| is_same)
 }
 
 /// The text of the passwd file under `root`, or none.
 pub fn read_passwd(file: Option<OwnedFd>) -> String {
-    let bytes = file.and_then(|file| files::read_handle(file, PASSWD_LIMIT).ok());
+    let bytes = file.and_then(|file| files::read_handle(file, PASSWD_LIMIT).found());
     String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
 }
 
@@ -106,7 +110,7 @@ impl Host for Machine {
         if relative.parent().is_none() {
             return Some(directory.clone());
         }
-        self.describe(&open_beneath(directory, relative)?).ok()
+        self.describe(&open_beneath(directory, relative)?).found()
     }
 
     fn is_disguised_host_path(&self, volume: &Source) -> bool {
@@ -141,13 +145,18 @@ impl Host for Machine {
 
     fn image_file(&self, path: &Path) -> Option<ImageFile> {
         let root = self.root.as_ref()?;
-        let file = files::in_root(root, path).ok()?;
-        let stat = rustix::fs::fstat(&file).ok()?;
+        let file = files::in_root(root, path).found()?;
+        let stat = rustix::fs::fstat(&file).found()?;
         let root_path = self
             .root_path
-            .get_or_init(|| files::path_of(root).ok())
+            .get_or_init(|| files::path_of(root).found())
             .as_ref()?;
-        let real = files::clean(files::path_of(&file).ok()?.strip_prefix(root_path).ok()?);
+        let real = files::clean(
+            files::path_of(&file)
+                .found()?
+                .strip_prefix(root_path)
+                .ok()?,
+        );
         Some(ImageFile {
             path: real,
             id: FileId::from(&stat),
@@ -158,8 +167,8 @@ impl Host for Machine {
     fn passwd(&self) -> &str {
         self.passwd.get_or_init(|| {
             read_passwd(match (&self.mounted_passwd, &self.root) {
-                (Some(source), _) => files::handle(source).ok(),
-                (None, Some(root)) => files::in_root(root, Path::new("/etc/passwd")).ok(),
+                (Some(source), _) => files::handle(source).found(),
+                (None, Some(root)) => files::in_root(root, Path::new("/etc/passwd")).found(),
                 (None, None) => None,
             })
         })
@@ -170,7 +179,7 @@ impl Host for Machine {
     }
 
     fn is_own_namespace(&self, kind: LinuxNamespaceType, path: &Path) -> bool {
-        FileId::of(path) == FileId::of(format!("/proc/self/ns/{kind}"))
+        lookup::id_of(path) == lookup::id_of(format!("/proc/self/ns/{kind}"))
     }
 
     fn can_map_ids(&self) -> bool {

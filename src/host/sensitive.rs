@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::lookup::{Lookup, id_of};
 use crate::files::FileId;
 use crate::passwd;
 use crate::policy::facts::{Kind, Source};
@@ -70,7 +71,7 @@ impl Places {
                 .iter()
                 .map(|path| (Path::new(path), format!("the host's {path}")));
             own.chain(system)
-                .filter_map(|(path, what)| Some((FileId::of(path)?, what)))
+                .filter_map(|(path, what)| Some((id_of(path)?, what)))
                 .collect()
         });
         let is_in = |parent: &str| source.path.parent() == Some(Path::new(parent));
@@ -86,12 +87,17 @@ impl Places {
     }
 
     fn is_owners_home(&self, source: &Source) -> bool {
-        let is_this = |home: &Path| FileId::of(home) == Some(source.id);
+        let is_this = |home: &Path| id_of(home) == Some(source.id);
         // The caller may be known only to a directory service, or be root in a user namespace.
         let callers = std::env::var_os("HOME").is_some_and(|home| is_this(Path::new(&home)));
         callers
             || source.uid >= FIRST_PERSON && {
-                let owner = passwd::find(self.passwd.get_or_init(passwd::of_host), source.uid);
+                let owner = passwd::find(
+                    self.passwd.get_or_init(|| {
+                        super::read_passwd(crate::files::handle("/etc/passwd").found())
+                    }),
+                    source.uid,
+                );
                 owner.is_some_and(|owner| is_this(Path::new(owner.home)))
             }
     }
@@ -111,12 +117,16 @@ impl Places {
 }
 
 fn usual_sockets() -> HashMap<FileId, PathBuf> {
-    let users = fs::read_dir("/run/user").into_iter().flatten().flatten();
+    let users = fs::read_dir("/run/user")
+        .found()
+        .into_iter()
+        .flatten()
+        .filter_map(Lookup::found);
     let mut found = HashMap::new();
     for directory in users.map(|user| user.path()).chain(["/run".into()]) {
         for socket in SOCKETS.map(|socket| directory.join(socket)) {
             // The first step that is missing ends it: for most, the socket itself.
-            let steps = socket.ancestors().map_while(FileId::of);
+            let steps = socket.ancestors().map_while(id_of);
             found.extend(steps.map(|id| (id, socket.clone())));
         }
     }

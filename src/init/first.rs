@@ -32,7 +32,7 @@ pub fn build_container(
         identity::join_keyring(steps)?;
     }
     if config.namespace(LinuxNamespaceType::Network) == Namespace::New {
-        namespaces::raise_loopback().context("bring up the loopback interface")?;
+        crate::sys::net::raise_loopback().context("bring up the loopback interface")?;
     }
     if let Some(name) = non_empty(&config.hostname) {
         rustix::system::sethostname(name.as_bytes()).context("set the hostname")?;

@@ -4,8 +4,6 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use libcontainer::network::link::LinkClient;
-use libcontainer::network::wrapper::create_network_client;
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns};
 use oci_spec::runtime::LinuxNamespaceType as Kind;
@@ -124,9 +122,4 @@ pub(super) fn unshare(config: &Config, runtime: &Channel) -> Result<()> {
         .context("enter the time namespace")?;
     }
     Ok(())
-}
-
-pub(super) fn raise_loopback() -> Result<()> {
-    const LOOPBACK_INDEX: u32 = 1;
-    Ok(LinkClient::new(create_network_client())?.set_up(LOOPBACK_INDEX)?)
 }

@@ -404,7 +404,7 @@ pub fn run_runtime_hooks(config: &Config, container: &Container, init: &Running)
     let setting = hooks::Setting {
         directory: Some(&config.bundle),
         default_env: None,
-        container: Some(init.pidfd.as_fd()),
+        is_pointless: Some(&|| init.ends_within(Default::default()).unwrap_or(false)),
     };
     runtime_hooks(config)
         .iter()

@@ -65,7 +65,17 @@ pub fn spawn(steps: &Steps, entrance: &Entrance, cgroup: &Entry, waits: bool) ->
     drop(theirs);
     let mut reaper = Reaper(Some(pid.map_err(|errno| explain_clone(errno, flags))?));
     if has_helper {
-        match ours.receive()? {
+        // Its child holds the channel open, so only its exit says that no message is coming.
+        reaper
+            .0
+            .take()
+            .map(|helper| waitpid(helper, None))
+            .transpose()?;
+        match if ours.has_message() {
+            ours.receive()?
+        } else {
+            None
+        } {
             Some((Message::Forked(pid), _)) => reaper = Reaper(Some(Pid::from_raw(pid))),
             Some((Message::Failed(cause), _)) => bail!(cause),
             _ => bail!("the process that joins the namespaces died"),
@@ -183,7 +193,13 @@ impl Child {
 
     /// If the child has already failed, its reason is better than "broken pipe".
     pub fn proceed(&mut self) -> Result<()> {
-        self.channel.proceed().or_else(|_| self.next().map(drop))
+        self.channel.proceed().or_else(|failure| {
+            if self.channel.has_message() {
+                self.next().and(Err(failure))
+            } else {
+                Err(failure)
+            }
+        })
     }
 
     fn death(&mut self) -> anyhow::Error {

@@ -28,7 +28,8 @@ pub fn start(container: &Container, init: &Running) -> Result<()> {
         }
         let setting = hooks::Setting {
             directory: Some(&state.bundle),
-            ..hooks::Setting::default()
+            default_env: None,
+            is_pointless: Some(&|| container.is_removed()),
         };
         hooks::run(
             "poststart",

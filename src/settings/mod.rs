@@ -7,7 +7,7 @@ mod value;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use oci_spec::runtime::Capability;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,7 @@ pub use value::Value;
 
 use crate::network;
 use crate::secrets::MaskStyle;
+use crate::spec::LONGEST_LIST;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -101,6 +102,16 @@ pub const KEYS: &str = "project, capabilities, seccomp, landlock, image, tool_di
 impl Settings {
     /// Lists of denials, and `writable`, grow. Any other value replaces the one before.
     pub fn set(&mut self, key: &str, value: &Value) -> Result<()> {
+        // The network's lists have limits of their own.
+        let longest = if key.ends_with("_domains") {
+            10_000
+        } else {
+            LONGEST_LIST
+        };
+        ensure!(
+            value.count() <= longest,
+            "more than the limit of {longest} items"
+        );
         match key {
             "project" => self.project = Some(value.path()?),
             "capabilities" => self.capabilities = value.capabilities()?,

@@ -7,6 +7,9 @@ use oci_spec::runtime::Capability;
 
 use crate::{files, seccomp};
 
+/// Each becomes a mount, and is compared with the others.
+const MOST_PATHS: usize = 1024;
+
 #[derive(Clone, Debug)]
 pub enum Value {
     /// One value, or a list separated by commas.
@@ -34,6 +37,13 @@ impl Value {
         match self {
             Self::Text(text) => Ok(text.trim()),
             Self::List(_) => bail!("it takes one value, not a list"),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Text(text) => text.split(',').count(),
+            Self::List(items) => items.len(),
         }
     }
 
@@ -88,6 +98,10 @@ impl Value {
     }
 
     pub fn paths(&self) -> Result<Vec<PathBuf>> {
+        ensure!(
+            self.count() <= MOST_PATHS,
+            "more than the limit of {MOST_PATHS} paths"
+        );
         self.list()
             .iter()
             .map(|item| container_path(item))

@@ -1,6 +1,8 @@
 //! Accepts what runc accepts and oci-spec's types do not.
 
-use anyhow::{Context, Result};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow, ensure};
 use oci_spec::runtime::{
     Capability, LinuxResources, MemoryPolicyFlagType, MemoryPolicyModeType, Process, Spec,
 };
@@ -21,18 +23,56 @@ pub trait Mend: DeserializeOwned {
 
 /// What engines send parses at once. Anything else is mended and parsed again.
 pub fn parse<T: Mend>(json: &[u8]) -> Result<T> {
+    /// Each takes some 600 bytes of memory. Engines send about 200.
+    const MOST_NODES: usize = 100_000;
     let json = files::without_bom(json);
-    let mut has_unknown_keys = false;
-    let mut reader = serde_json::Deserializer::from_slice(json);
-    let strict: Result<T, _> = serde_ignored::deserialize(&mut reader, |_| has_unknown_keys = true);
-    let strict = strict.and_then(|parsed| reader.end().map(|()| parsed));
-    if !has_unknown_keys && strict.as_ref().is_ok_and(|parsed| !parsed.is_ambiguous()) {
-        return Ok(strict?);
+    ensure!(
+        memchr::memchr2_iter(b'{', b'[', json).count() <= MOST_NODES,
+        "more than the limit of {MOST_NODES} objects and lists"
+    );
+    if !keys(json).any(is_in_another_case)
+        && let Ok(parsed) = serde_json::from_slice::<T>(json)
+        && !parsed.is_ambiguous()
+    {
+        return Ok(parsed);
     }
     let mut document: Value = serde_json::from_slice(json)?;
     normalise(&mut document);
     T::mend(&mut document)?;
-    Ok(serde_path_to_error::deserialize(document)?)
+    // From text again: a second kind of deserializer would double the code of every type.
+    let mended = serde_json::to_vec(&document)?;
+    serde_json::from_slice(&mended).map_err(|error| {
+        let text = error.to_string();
+        let cause = text
+            .rsplit_once(" at line ")
+            .map_or(&*text, |(cause, _)| cause);
+        match keys(mended.get(..error.column()).unwrap_or_default()).last() {
+            Some(key) if !cause.starts_with("missing field") => {
+                anyhow!("`{}`: {cause}", String::from_utf8_lossy(key))
+            }
+            _ => anyhow!("{cause}"),
+        }
+    })
+}
+
+/// Every key, and now and then a piece of a string that looks like one.
+fn keys(json: &[u8]) -> impl Iterator<Item = &[u8]> {
+    memchr::memchr_iter(b':', json).filter_map(|colon| {
+        let quoted = json[..colon].trim_ascii_end().strip_suffix(b"\"")?;
+        Some(&quoted[memchr::memrchr(b'"', quoted)? + 1..])
+    })
+}
+
+fn spelling(key: &[u8]) -> Option<&'static str> {
+    static KNOWN: LazyLock<Vec<&str>> = LazyLock::new(|| KEYS.split(' ').collect());
+    KNOWN
+        .iter()
+        .copied()
+        .find(|known| known.as_bytes().eq_ignore_ascii_case(key))
+}
+
+fn is_in_another_case(key: &[u8]) -> bool {
+    spelling(key).is_some_and(|known| known.as_bytes() != key)
 }
 
 /// The keys of runtime-spec's Linux objects.
@@ -71,10 +111,7 @@ fn normalise(value: &mut Value) {
                 .into_iter()
                 .filter(|(_, field)| !field.is_null())
             {
-                let key = KEYS
-                    .split(' ')
-                    .find(|known| known.eq_ignore_ascii_case(&key))
-                    .map_or(key, Into::into);
+                let key = spelling(key.as_bytes()).map_or(key, Into::into);
                 if !MAPS.contains(&key.as_str()) {
                     normalise(&mut field);
                 }

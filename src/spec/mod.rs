@@ -27,6 +27,9 @@ pub const FILE_NAME: &str = "config.json";
 /// Engines send some 10 KiB, and the kernel takes at most 6 MiB of arguments and environment.
 const SIZE_LIMIT: u64 = 8 * 1024 * 1024;
 
+/// For mounts, devices and the items of a setting. `--privileged` lists a few hundred devices.
+pub const LONGEST_LIST: usize = 8192;
+
 /// A spec with all that a Linux container needs, and with absolute paths.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
@@ -105,6 +108,21 @@ impl Config {
             hostname: spec.hostname_mut().take(),
             domainname: spec.domainname_mut().take(),
         };
+        let linux = &config.linux;
+        let device_rules = linux
+            .resources()
+            .as_ref()
+            .map_or(0, |resources| items(resources.devices()).len());
+        for (what, count) in [
+            ("mounts", mounts.len()),
+            ("devices", items(linux.devices()).len()),
+            ("device rules", device_rules),
+        ] {
+            ensure!(
+                count <= LONGEST_LIST,
+                "more than the limit of {LONGEST_LIST} {what}"
+            );
+        }
         process::validate(&config.process)?;
         config.validate_linux()?;
         for mount in &mounts {

@@ -1,6 +1,7 @@
 //! Links to every live container, so that users need not know where an engine keeps its state.
 
 use std::fs;
+use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound, PermissionDenied};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -28,10 +29,20 @@ pub fn add(container: &Path) {
     }
 }
 
-pub fn remove(container: &Path) {
+pub fn remove(container: &Path) -> Result<()> {
     let link = link_for(container);
-    if fs::read_link(&link).is_ok_and(|target| target == container) {
-        let _ = fs::remove_file(link);
+    match fs::read_link(&link) {
+        Ok(target) if target == container => Ok(fs::remove_file(link)?),
+        // Not there, or not ours to see.
+        Err(error)
+            if !matches!(
+                error.kind(),
+                NotFound | NotADirectory | PermissionDenied | InvalidInput
+            ) =>
+        {
+            Err(error.into())
+        }
+        _ => Ok(()),
     }
 }
 

@@ -314,7 +314,7 @@ impl Container {
     }
 
     pub fn remove(self) -> Result<()> {
-        index::remove(&self.directory);
+        index::remove(&self.directory).context("remove the container from the index")?;
         fs::remove_dir_all(&self.directory)
             .with_context(|| format!("remove {}", self.directory.display()))
     }
