@@ -38,26 +38,45 @@ pub trait Lookup<T> {
     fn surely_found(self) -> Option<T>;
 }
 
-fn note<T>(result: Result<T>, also_absent: Option<Errno>) -> Option<T> {
-    let failure = match result {
-        Ok(found) => return Some(found),
-        Err(failure) => failure,
-    };
-    let errno = failure.downcast_ref::<Errno>().copied();
-    let errno = errno.or_else(|| Errno::from_io_error(failure.downcast_ref::<io::Error>()?));
-    if errno.is_some_and(|errno| !ABSENT.contains(&errno)) && errno != also_absent {
-        FAILURE.set(errno);
-    }
-    None
+/// Not through `anyhow`, which may capture a backtrace for each of the many files that are absent.
+pub trait Failure {
+    fn errno(&self) -> Option<Errno>;
 }
 
-impl<T, E: Into<anyhow::Error>> Lookup<T> for Result<T, E> {
+impl Failure for Errno {
+    fn errno(&self) -> Option<Errno> {
+        Some(*self)
+    }
+}
+
+impl Failure for io::Error {
+    fn errno(&self) -> Option<Errno> {
+        Errno::from_io_error(self)
+    }
+}
+
+impl Failure for anyhow::Error {
+    fn errno(&self) -> Option<Errno> {
+        self.downcast_ref()
+            .copied()
+            .or_else(|| self.downcast_ref::<io::Error>()?.errno())
+    }
+}
+
+impl<T, E: Failure> Lookup<T> for Result<T, E> {
     fn found(self) -> Option<T> {
-        note(self.map_err(Into::into), Some(Errno::ACCESS))
+        match self {
+            Err(failure) if failure.errno() == Some(Errno::ACCESS) => None,
+            other => other.surely_found(),
+        }
     }
 
     fn surely_found(self) -> Option<T> {
-        note(self.map_err(Into::into), None)
+        let errno = self.as_ref().err().and_then(Failure::errno);
+        if errno.is_some_and(|errno| !ABSENT.contains(&errno)) {
+            FAILURE.set(errno);
+        }
+        self.ok()
     }
 }
 

@@ -42,6 +42,11 @@ impl Drop for Reaper {
 /// With `waits`, the child waits for the runtime in any case.
 pub fn spawn(steps: &Steps, entrance: &Entrance, cgroup: &Entry, waits: bool) -> Result<Child> {
     inherit_attributes(steps)?;
+    // Others in its PID namespace must not reach the child through /proc. An ordinary user's
+    // runtime has no other way to it, so one with a PID or user namespace of its own stays reachable.
+    if caller::is_root() || entrance.clone_flags.is_empty() {
+        nix::sys::prctl::set_dumpable(false)?;
+    }
     let (ours, theirs) = Channel::pair()?;
     let waits = waits || entrance.clone_flags.contains(CloneFlags::CLONE_NEWUSER);
     let has_helper = entrance.needs_helper();
@@ -131,13 +136,6 @@ fn enter(steps: &Steps, entrance: &Entrance, cgroup: &Entry, channel: Channel, w
     // The log is a path on the host. What the child has to say goes through the channel.
     log::set_max_level(log::LevelFilter::Off);
     let join = || -> Result<()> {
-        // Others in its PID namespace must not reach it through /proc. An ordinary user's
-        // runtime has no other way to a child, so one that is alone there stays reachable.
-        let is_alone = entrance.clone_flags.contains(CloneFlags::CLONE_NEWPID);
-        let needs_maps = entrance.clone_flags.contains(CloneFlags::CLONE_NEWUSER);
-        if caller::is_root() || !(is_alone || needs_maps) {
-            nix::sys::prctl::set_dumpable(false)?;
-        }
         cgroup.join_self()?;
         entrance.join()?;
         let mut needed = steps.descriptors();
