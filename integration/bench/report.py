@@ -22,11 +22,11 @@ class Row:
 
     def markdown(self) -> str:
         scenario, figures = self.scenario, self.figures
-        target = f"{scenario.target:.2g}x {scenario.peer}"
+        target = f"{scenario.target:.3g}x {scenario.peer}"
         ratio, verdict = "-", "failed"
         if AGENT in figures and scenario.peer in figures:
             times = figures[scenario.peer] / figures[AGENT]
-            ratio, verdict = f"{times:.2f}x", "met" if times >= scenario.target else "missed"
+            ratio, verdict = f"{times:#.3g}x", "met" if times >= scenario.target else "missed"
         return "| " + " | ".join([scenario.title, *map(self.figure, COLUMNS), ratio, target, verdict]) + " |"
 
 
