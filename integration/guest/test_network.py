@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from lab import execute
+from node import container
 from world import build
 from world.servers import OTHER, RESOLVER
 
@@ -65,10 +66,7 @@ def test_rootless_podman_with_pasta(rootless, world):
     check_modes(through(rootless, pasta, f"--dns={RESOLVER}"), world)
 
 
-@pytest.mark.kubernetes
 def test_pod(node, world):
-    from node import container
-
     def run(mode):
         sidecar = container("sidecar", "exec httpd -f -p 8080 -h /etc", restartPolicy="Always")
         main = container("main", f"until wget -qO /dev/null 127.0.0.1:8080/passwd; do sleep 1; done 2>/dev/null{REQUESTS}")
