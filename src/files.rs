@@ -89,6 +89,24 @@ pub fn if_present<T>(result: rustix::io::Result<T>) -> rustix::io::Result<Option
     }
 }
 
+/// A handle to an absolute `path`, and that path without links.
+pub fn real(path: &Path) -> io::Result<(OwnedFd, PathBuf)> {
+    // Most paths have none, and asking /proc costs more than the look-up itself.
+    if path == clean(path)
+        && let Ok(file) = resolve(
+            rustix::fs::CWD,
+            path,
+            OFlags::PATH,
+            ResolveFlags::NO_SYMLINKS,
+        )
+    {
+        return Ok((file, clean(path)));
+    }
+    let file = handle(path)?;
+    let real = path_of(&file)?;
+    Ok((file, real))
+}
+
 /// The path of an open file, without links.
 pub fn path_of(file: impl AsFd) -> io::Result<PathBuf> {
     fs::read_link(link_to(&file))

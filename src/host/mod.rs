@@ -14,6 +14,8 @@ use anyhow::Result;
 use oci_spec::runtime::LinuxNamespaceType;
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, ResolveFlags, Stat, StatxAttributes, StatxFlags};
 
+use rustix::io::Errno;
+
 pub use git::changed_control_files;
 pub use lookup::certain;
 
@@ -30,7 +32,7 @@ const PASSWD_LIMIT: u64 = 16 * 1024 * 1024;
 pub struct Machine {
     /// The container's root: the image before `create`, the live one for `exec`.
     root: Option<OwnedFd>,
-    root_path: OnceCell<Option<PathBuf>>,
+
     /// The host file that will be mounted at `/etc/passwd`.
     mounted_passwd: Option<PathBuf>,
     passwd: OnceCell<String>,
@@ -61,10 +63,10 @@ impl Machine {
         }
     }
 
-    fn describe(&self, file: &OwnedFd) -> Result<Source> {
+    fn describe(&self, file: &OwnedFd, path: PathBuf) -> Result<Source> {
         let stat = rustix::fs::fstat(file)?;
         let mut source = Source {
-            path: files::path_of(file)?,
+            path,
             id: FileId::from(&stat),
             kind: kind(&stat),
             uid: stat.st_uid,
@@ -103,14 +105,16 @@ pub fn read_passwd(file: Option<OwnedFd>) -> String {
 
 impl Host for Machine {
     fn source(&self, path: &Path) -> Result<Source> {
-        self.describe(&files::handle(path)?)
+        let (file, real) = files::real(path)?;
+        self.describe(&file, real)
     }
 
     fn beneath(&self, directory: &Source, relative: &Path) -> Option<Source> {
         if relative.parent().is_none() {
             return Some(directory.clone());
         }
-        self.describe(&open_beneath(directory, relative)?).found()
+        let file = open_beneath(directory, relative)?;
+        self.describe(&file, files::path_of(&file).found()?).found()
     }
 
     fn is_disguised_host_path(&self, volume: &Source) -> bool {
@@ -145,18 +149,19 @@ impl Host for Machine {
 
     fn image_file(&self, path: &Path) -> Option<ImageFile> {
         let root = self.root.as_ref()?;
-        let file = files::in_root(root, path).found()?;
+        let without_links = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        let (file, real) = match files::resolve(root, path, OFlags::PATH, without_links) {
+            Err(Errno::LOOP) => {
+                let file = files::in_root(root, path).found()?;
+                let (top, whole) = (
+                    files::path_of(root).found()?,
+                    files::path_of(&file).found()?,
+                );
+                (file, files::clean(whole.strip_prefix(top).ok()?))
+            }
+            direct => (direct.found()?, files::clean(path)),
+        };
         let stat = rustix::fs::fstat(&file).found()?;
-        let root_path = self
-            .root_path
-            .get_or_init(|| files::path_of(root).found())
-            .as_ref()?;
-        let real = files::clean(
-            files::path_of(&file)
-                .found()?
-                .strip_prefix(root_path)
-                .ok()?,
-        );
         Some(ImageFile {
             path: real,
             id: FileId::from(&stat),

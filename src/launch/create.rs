@@ -228,11 +228,7 @@ impl Launch<'_> {
         self.request
             .attachment
             .announce(&child.process, "standard")?;
-        let socket = |name| container.short_path(name);
-        std::fs::rename(
-            socket(state::SOCKET_WHILE_CREATING),
-            socket(state::SOCKET_WHEN_CREATED),
-        )?;
+        container.mark_created()?;
         // Until now, the child would have ended with us.
         child.proceed()?;
         Ok(child.release())

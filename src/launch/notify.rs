@@ -66,8 +66,7 @@ pub struct Relay {
 impl Relay {
     /// Before the container starts, so that no message is lost.
     pub fn listen(container: &Container) -> Result<Option<Self>> {
-        let Some(hosts) = hosts_socket().filter(|_| container.short_path(DIRECTORY).exists())
-        else {
+        let Some(hosts) = hosts_socket().filter(|_| container.has(DIRECTORY)) else {
             return Ok(None);
         };
         let path = container.short_path(SOCKET);

@@ -19,7 +19,7 @@ pub fn start(container: &Container, init: &Running) -> Result<()> {
         Channel::from(UnixStream::connect(&socket).context("reach the container's process")?);
     let release = || -> Result<()> {
         // Should we die between these two steps, the process sees the channel close and exits.
-        std::fs::remove_file(&socket)?;
+        container.mark_started()?;
         channel.proceed()?;
         container.unlock()?;
         let state = &container.state;

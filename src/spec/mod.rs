@@ -80,12 +80,11 @@ impl Config {
         let path = bundle.join(FILE_NAME);
         let read = || -> Result<Self> {
             let spec = lenient::parse(&files::read(&path, SIZE_LIMIT)?)?;
-            Self::new(spec, &std::fs::canonicalize(bundle)?)
+            Self::new(spec, &files::real(&std::path::absolute(bundle)?)?.1)
         };
         let mut config = read().with_context(|| format!("load {}", path.display()))?;
-        config.rootfs = files::handle(&config.rootfs)
-            .map_err(Into::into)
-            .and_then(files::path_of)
+        config.rootfs = files::real(&config.rootfs)
+            .map(|(_, real)| real)
             .with_context(|| format!("rootfs {}", config.rootfs.display()))?;
         Ok(config)
     }

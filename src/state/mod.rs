@@ -285,9 +285,6 @@ impl Container {
 
     /// Derived from the process and the directory, so that no crash can leave it wrong.
     pub fn status(&self) -> Result<Status> {
-        let has = |name| {
-            rustix::fs::accessat(&self.handle, name, Access::EXISTS, AtFlags::empty()).is_ok()
-        };
         Ok(match self.state.init {
             None if File::open(&self.directory)
                 .is_ok_and(|other| other.try_lock_shared().is_err()) =>
@@ -296,16 +293,43 @@ impl Container {
             }
             Some(init) if init.is_alive() => match &self.state.cgroup {
                 Some(cgroup) if cgroup.is_frozen()? => Status::Paused,
-                _ if has(SOCKET_WHILE_CREATING) => Status::Creating,
-                _ if has(SOCKET_WHEN_CREATED) => Status::Created,
+                _ if self.has(SOCKET_WHILE_CREATING) => Status::Creating,
+                _ if self.has(SOCKET_WHEN_CREATED) => Status::Created,
                 _ => Status::Running,
             },
             _ => Status::Stopped,
         })
     }
 
+    /// The last step of `create`.
+    pub fn mark_created(&self) -> Result<()> {
+        Ok(rustix::fs::renameat(
+            &self.handle,
+            SOCKET_WHILE_CREATING,
+            &self.handle,
+            SOCKET_WHEN_CREATED,
+        )?)
+    }
+
+    pub fn mark_started(&self) -> Result<()> {
+        Ok(rustix::fs::unlinkat(
+            &self.handle,
+            SOCKET_WHEN_CREATED,
+            AtFlags::empty(),
+        )?)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        rustix::fs::accessat(&self.handle, name, Access::EXISTS, AtFlags::empty()).is_ok()
+    }
+
     /// A path to a file in the directory that is short enough for a socket's address.
     pub fn short_path(&self, name: &str) -> PathBuf {
+        const LONGEST_ADDRESS: usize = 107;
+        let plain = self.directory.join(name);
+        if plain.as_os_str().len() <= LONGEST_ADDRESS {
+            return plain;
+        }
         format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
     }
 
