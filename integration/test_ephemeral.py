@@ -2,11 +2,10 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 
-from lab import AGENT, BIN, OTHER, OWNER, ROOT, Project, execute, wait_until, wrapper
+from lab import AGENT, BIN, OTHER, OWNER, ROOT, SERVICE, Project, execute, wait_until, wrapper
 
 
 class Sets:
@@ -57,7 +56,9 @@ def test_the_project_changes_only_on_apply(engine, project, workdir):
     assert sets.ids() == []
 
 
-def test_rm_rf_reaches_the_host_only_without_it(engine, project, workdir):
+@pytest.mark.parametrize("name", ["docker", "rootless"])
+def test_rm_rf_reaches_the_host_only_without_it(request, name, project, workdir):
+    engine = request.getfixturevalue(name)
     project.git_init()
     sets = Sets(workdir, engine.user)
     wreck = "rm -rf ./* .git 2>/dev/null || :; ls -A"
@@ -154,31 +155,33 @@ def test_closed_directories_without_root(project, workdir):
 
 
 def test_a_killed_apply_can_be_run_again(docker, project, workdir):
-    names = [f"{number:04}" for number in range(400)]
-    for name in names:
-        project.write(f"old/{name}", name)
+    for name in ("old/a", "old/b", "old/c/d", "file", "directory/f"):
+        project.write(name, name)
     project.expect("*")
     sets = Sets(workdir, ROOT)
-    docker.run("mv old new", project=project, runtime=sets.runtime("ephemeral=true"))
+    script = "mv old new; rm -r file directory; mkdir file; printf inner >file/f; printf flat >directory"
+    docker.run(script, project=project, runtime=sets.runtime("ephemeral=true"))
     kept = sets.only()
 
-    def kill_apply_once(condition):
-        apply = subprocess.Popen([*sets.argv, "apply", kept], stdout=subprocess.DEVNULL)
-        while not condition():
-            assert apply.poll() is None
-        apply.kill()
-        assert apply.wait() == -signal.SIGKILL
-
-    kill_apply_once((project / "new/0010").exists)
-    kill_apply_once(lambda: not (project / "old/0390").exists())
+    # Each run gets a step or two further: first through the writes, then through the deletions.
+    for call, turn, runs in (("renameat2", 3, 5), ("unlinkat", 2, 1), ("unlinkat", 3, 1), ("unlinkat", 4, 1)):
+        for _ in range(runs):
+            killer = ["strace", "-o/dev/null", f"-einject={call}:signal=KILL:when={turn}"]
+            assert execute([*killer, *sets.argv, "apply", kept], check=False).code == -signal.SIGKILL
     sets.cli("apply", kept)
-    assert os.listdir(project) == ["new"]
-    assert {path.name: path.read_text() for path in (project / "new").iterdir()} == dict(zip(names, names))
+    assert project.host("grep -r '' . | sort; ls -A | xargs").lines == [
+        "./directory:flat", "./file/f:inner", "./new/a:old/a", "./new/b:old/b", "./new/c/d:old/c/d", "directory file new",
+    ]  # fmt: skip
 
 
 def test_sets_are_private_and_in_the_users_data_directory(rootless, project):
-    rootless.run("touch f", "--annotation=construct.ephemeral=true", project=project)
+    script = "mkdir d; touch d/f; chown -R 5 d"
+    rootless.run(script, "--annotation=construct.ephemeral=true", project=project, runtime=SERVICE)
     [kept] = (OWNER.home / ".local/share/construct-runc/changes").iterdir()
     assert "denied" in execute(["ls", kept], user=OTHER, check=False).err
-    execute([AGENT, "discard", kept.name[:12]], user=OWNER)
+
+    # Files of the container's other users are beyond the owner's reach outside Podman's namespace.
+    discard = [AGENT, "discard", kept.name[:12]]
+    assert "podman unshare" in execute(discard, user=OWNER, check=False).err
+    execute(["podman", "unshare", *discard], user=OWNER)
     assert not kept.exists()

@@ -77,7 +77,9 @@ def test_a_search_finds_no_secret_with_it_and_all_without(request, name, project
     assert ours and execute(["grep", "-rlD", "skip", MARK, sets.data, *ours], check=False).out == ""
 
 
-def test_an_edited_dotenv_comes_back_with_its_values(engine, project, workdir):
+@pytest.mark.parametrize("name", ["docker", "rootless"])
+def test_an_edited_dotenv_comes_back_with_its_values(request, name, project, workdir):
+    engine = request.getfixturevalue(name)
     secret = Planted().new()
     project.write(".env", f"PORT=1\nAPI_KEY={secret}\n", 0o600)
     sets = Sets(workdir, engine.user)

@@ -15,13 +15,14 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::printable;
 use super::remove::remove_all;
 use super::tree::{Time, Tree};
+use super::walk::cause;
 use crate::secrets::{Options, Report};
 use crate::{dirs, files};
 
@@ -131,6 +132,13 @@ impl Store {
 
     /// In order. Also removes what a killed process left half made or half removed.
     pub fn ids(&self) -> Result<Vec<String>> {
+        let mut ids = self.directories()?;
+        ids.retain(|id| self.0.join(id).join(RECORD).exists());
+        Ok(ids)
+    }
+
+    /// The sets, and what could not be removed of former ones.
+    fn directories(&self) -> Result<Vec<String>> {
         if matches!(self.0.try_exists(), Ok(false)) {
             return Ok(Vec::new());
         }
@@ -140,13 +148,12 @@ impl Store {
             let entry = entry?;
             let place = entry.path();
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-            if place.join(RECORD).exists() {
+            let is_leftover = || !place.join(RECORD).exists();
+            let was_swept = is_leftover()
+                && age() > Some(ABANDONED)
+                && lock(&place).is_ok_and(|_lock| is_leftover() && erase(&place).is_ok());
+            if !was_swept {
                 ids.extend(entry.file_name().into_string());
-            } else if age() > Some(ABANDONED)
-                && let Ok(_lock) = lock(&place)
-                && !place.join(RECORD).exists()
-            {
-                let _ = erase(&place);
             }
         }
         ids.sort();
@@ -155,7 +162,7 @@ impl Store {
 
     /// The set whose id is `prefix`, or else the only one whose id begins with it.
     pub fn find(&self, prefix: &str) -> Result<Set> {
-        Set::open(self.locate(prefix)?)
+        Set::open(self.locate(prefix, self.ids()?)?)
     }
 
     /// `id` is one of `ids`.
@@ -163,9 +170,9 @@ impl Store {
         Set::open(self.canonical()?.join(id))
     }
 
-    /// Drops a set, even one whose record is damaged.
+    /// Drops a set, even one that is damaged or half removed.
     pub fn discard(&self, prefix: &str) -> Result<()> {
-        let place = self.locate(prefix)?;
+        let place = self.locate(prefix, self.directories()?)?;
         let _lock = lock(&place)?;
         if let Ok(set) = Set::open(place.clone()) {
             set.ensure_stopped()?;
@@ -173,8 +180,7 @@ impl Store {
         erase(&place)
     }
 
-    fn locate(&self, prefix: &str) -> Result<PathBuf> {
-        let mut ids = self.ids()?;
+    fn locate(&self, prefix: &str, mut ids: Vec<String>) -> Result<PathBuf> {
         ids.retain(|id| !prefix.is_empty() && id.starts_with(prefix));
         match ids.as_slice() {
             [] => bail!(
@@ -292,7 +298,7 @@ pub fn erase(place: &Path) -> Result<()> {
         let store = File::open(place.parent().unwrap_or(place))?;
         remove_all(store.as_fd(), place.file_name().unwrap_or_default())
     };
-    erase().with_context(|| format!("remove {}", printable(place)))
+    erase().map_err(|error| anyhow!("remove {}: {}", printable(place), cause(&error)))
 }
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -2,11 +2,13 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use crate::changes::tree::Tree;
+use crate::files;
+use crate::host::git_config;
 
-const MAX_CONFIG: usize = 1 << 20;
+const MAX_CONFIG: usize = 4 << 20;
 /// Includes can form a circle.
 const MAX_FILES: usize = 32;
 
@@ -14,7 +16,7 @@ const MAX_FILES: usize = 32;
 /// `project` is where `host` is; all other paths are relative to it.
 pub fn configured_paths(project: &Path, host: &Tree, top: &Path) -> Vec<PathBuf> {
     let within = |base: &Path, path: &Path| {
-        normalized(&project.join(base).join(path))
+        files::clean(project.join(base).join(path))
             .strip_prefix(project)
             .ok()
             .map(Path::to_owned)
@@ -29,7 +31,7 @@ pub fn configured_paths(project: &Path, host: &Tree, top: &Path) -> Vec<PathBuf>
     let pointer = read(&dot_git);
     let git_directory = pointer
         .strip_prefix(b"gitdir:")
-        .and_then(|path| within(top, as_path(path.trim_ascii())));
+        .and_then(|path| within(top, OsStr::from_bytes(path.trim_ascii()).as_ref()));
     let git_directory = git_directory.unwrap_or(dot_git);
 
     let mut configs = vec![
@@ -57,11 +59,13 @@ pub fn configured_paths(project: &Path, host: &Tree, top: &Path) -> Vec<PathBuf>
             break;
         };
         let text = read(&follow(&config).last().unwrap_or_default());
-        for (key, value) in text.split(|&byte| byte == b'\n').filter_map(setting) {
-            if key.eq_ignore_ascii_case(b"hookspath") {
-                hooks.extend(within(top, as_path(value)));
-            } else if key.eq_ignore_ascii_case(b"path") {
-                configs.extend(within(config.parent().unwrap_or(top), as_path(value)));
+        for (section, key, value) in git_config::entries(&String::from_utf8_lossy(&text)) {
+            match (section.as_str(), key.as_str()) {
+                ("core", "hookspath" | "fsmonitor") => hooks.extend(within(top, value.as_ref())),
+                ("include" | "includeif", "path") => {
+                    configs.extend(within(config.parent().unwrap_or(top), value.as_ref()))
+                }
+                _ => {}
             }
         }
     }
@@ -82,29 +86,4 @@ pub fn configured_paths(project: &Path, host: &Tree, top: &Path) -> Vec<PathBuf>
     // With hooks at the top of the work tree, the whole of it would count.
     paths.retain(|path| !top.starts_with(path));
     paths
-}
-
-fn setting(line: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (key, value) = line.split_at(memchr::memchr(b'=', line)?);
-    let key = key.rsplit(|&byte| byte == b']').next()?.trim_ascii();
-    let value = match value[1..].trim_ascii() {
-        [b'"', quoted @ ..] => quoted.split(|&byte| byte == b'"').next()?,
-        bare => bare.split(|byte| b"#;".contains(byte)).next()?.trim_ascii(),
-    };
-    Some((key, value))
-}
-
-fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
-fn normalized(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(normal.pop()),
-            part => normal.push(part),
-        }
-    }
-    normal
 }
