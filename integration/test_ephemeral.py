@@ -185,3 +185,19 @@ def test_sets_are_private_and_in_the_users_data_directory(rootless, project):
     assert "podman unshare" in execute(discard, user=OWNER, check=False).err
     execute(["podman", "unshare", *discard], user=OWNER)
     assert not kept.exists()
+
+
+@pytest.mark.parametrize("setting", ["ephemeral=true", "hide_secrets=true"])
+def test_a_user_namespace_made_by_root(make_bundle, project, workdir, setting):
+    project.write("f", "old\n")
+    project.expect("f")
+    sets = Sets(workdir, ROOT)
+    bundle = make_bundle(runtime=sets.runtime(setting))
+    execute(["chown", "-hR", OWNER.ids, bundle.rootfs])
+    bundle.spec["linux"]["namespaces"].append({"type": "user"})
+    for kind in ("uidMappings", "gidMappings"):
+        bundle.spec["linux"][kind] = [{"containerID": 0, "hostID": OWNER.uid, "size": 10}]
+    bundle.use_project(project)
+    bundle.run("echo more >>f")
+    sets.cli("apply", bundle.id)
+    assert (project / "f").read_text() == "old\nmore\n"

@@ -5,9 +5,8 @@
 
 use std::ops::Range;
 
-use aho_corasick::AhoCorasick;
-
 use super::format::{Format, Syntax};
+use super::known::Known;
 use super::names::Strength;
 use super::tokens::Tokens;
 use super::values::{self, Care};
@@ -161,7 +160,7 @@ pub fn in_file(
     text: &[u8],
     format: Format,
     tokens: &Tokens,
-    known: Option<&AhoCorasick>,
+    known: Option<&Known>,
 ) -> Option<Vec<Span>> {
     let mut found = Findings::new(text, format.care);
     let all = if text.starts_with(BOM) { BOM.len() } else { 0 }..text.len();
@@ -181,8 +180,10 @@ pub fn in_file(
         inline::assignments(&mut found, format.syntax);
     }
     tokens.find(&mut found);
-    for copy in known.into_iter().flat_map(|known| known.find_iter(text)) {
-        found.add(Span::new(copy.range(), "a secret of another file"));
+    if let Some(known) = known {
+        known.find(text, |copy| {
+            found.add(Span::new(copy, "a secret of another file"));
+        });
     }
     found.finish()
 }

@@ -4,6 +4,7 @@ mod detect;
 mod flow;
 mod format;
 mod inline;
+mod known;
 mod lines;
 mod names;
 mod progress;

@@ -3,14 +3,13 @@
 mod file;
 mod listing;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::{Context, Result, anyhow};
 
+use super::known::Known;
 use super::progress::Progress;
 use super::report::Report;
 use super::snapshot::Snapshot;
@@ -73,7 +72,7 @@ impl Scan<'_> {
             large_buffer: Default::default(),
         };
         let mut outcome = in_parallel(&shared, &stores, &progress)?;
-        shared.known = searcher(&outcome.distinctive)?;
+        shared.known = Known::new(&outcome.distinctive)?;
         outcome.absorb(in_parallel(&shared, &others, &progress)?);
 
         if let Some(snapshot) = snapshot {
@@ -94,15 +93,6 @@ impl Scan<'_> {
         report.redacted.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(report)
     }
-}
-
-fn searcher(secrets: &BTreeSet<Vec<u8>>) -> Result<Option<AhoCorasick>> {
-    let build = || {
-        AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(secrets)
-    };
-    Ok((!secrets.is_empty()).then(build).transpose()?)
 }
 
 fn threads() -> usize {

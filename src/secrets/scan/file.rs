@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, PoisonError};
 
-use aho_corasick::AhoCorasick;
 use memchr::memchr;
+use rustix::buffer::spare_capacity;
 use rustix::fs::Stat;
 use rustix::io::Errno;
 
@@ -16,6 +17,7 @@ use crate::changes::tree::Tree;
 use crate::secrets::Masker;
 use crate::secrets::detect::{self, Span};
 use crate::secrets::format::{self, Syntax};
+use crate::secrets::known::{self, Known};
 use crate::secrets::report::{HiddenFile, Reason, RedactedFile, Report};
 use crate::secrets::snapshot::Snapshot;
 use crate::secrets::tokens::Tokens;
@@ -27,15 +29,13 @@ const SNIFFED: usize = 8000;
 const SMALL: usize = 64 << 10;
 /// Larger files take turns in one buffer, so that memory does not grow with the number of threads.
 const LARGE: usize = 2 << 20;
-/// A secret is looked for in other files if it is this long; `postgres` must stay what it is there.
-const DISTINCTIVE: std::ops::RangeInclusive<usize> = 12..=512;
 
 pub struct Shared<'a> {
     pub masker: &'a Masker,
     pub project: &'a Tree,
     pub snapshot: Option<&'a Snapshot<'a>>,
     pub tokens: Tokens,
-    pub known: Option<AhoCorasick>,
+    pub known: Option<Known>,
     pub large_buffer: Mutex<Vec<u8>>,
 }
 
@@ -126,7 +126,7 @@ impl<'a> Worker<'a> {
                 if entry.format.care == Care::Eager && !format::is_template(path) {
                     let secrets = spans.iter().map(|span| &text[span.range.clone()]);
                     let distinctive = secrets.filter(|secret| {
-                        DISTINCTIVE.contains(&secret.len()) && values::could_be_password(secret)
+                        known::LENGTHS.contains(&secret.len()) && values::could_be_password(secret)
                     });
                     self.outcome
                         .distinctive
@@ -165,9 +165,17 @@ impl<'a> Worker<'a> {
             return Ok(Verdict::Hide(Reason::KeyStore));
         }
         text.clear();
-        read_up_to(file, size.min(SMALL), text)?;
-        let is_utf16 = matches!(text[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        let is_binary = !is_utf16 && memchr(0, &text[..text.len().min(SNIFFED)]).is_some();
+        let mut sniffed;
+        let head = if size <= SMALL {
+            read_up_to(file, size, text)?;
+            &text[..text.len().min(SNIFFED)]
+        } else {
+            sniffed = [0; SNIFFED];
+            file.read_exact_at(&mut sniffed, 0)?;
+            &sniffed
+        };
+        let is_utf16 = matches!(head, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+        let is_binary = !is_utf16 && memchr(0, head).is_some();
         if is_binary && (entry.format.care == Care::Eager || entry.format.syntax == Syntax::Bare) {
             return Ok(Verdict::Hide(Reason::NotText));
         }
@@ -211,17 +219,10 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// Reads on until `text` has `length` bytes, or the file ends.
-fn read_up_to(mut file: &File, length: usize, text: &mut Vec<u8>) -> io::Result<()> {
-    let mut filled = text.len();
-    text.resize(length, 0);
-    while filled < length {
-        match file.read(&mut text[filled..])? {
-            0 => break,
-            count => filled += count,
-        }
-    }
-    text.truncate(filled);
+/// Reads on until `text` has at least `length` bytes, or the file ends.
+fn read_up_to(file: &File, length: usize, text: &mut Vec<u8>) -> io::Result<()> {
+    text.reserve_exact(length.saturating_sub(text.len()));
+    while text.len() < length && rustix::io::read(file, spare_capacity(text))? > 0 {}
     Ok(())
 }
 
