@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::entry::{Entry, holder};
 use super::facts::{GitScan, Host, Source};
-use super::mounts::{Entry, holder};
 use super::project::Found;
 use super::{Access, Origin, Place, Policy};
 use crate::files;

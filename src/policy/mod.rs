@@ -2,10 +2,12 @@
 //! the answers of a [`Host`], with a reason for each decision.
 
 mod engine;
+mod entry;
 pub mod facts;
 mod git;
 mod home;
 mod image;
+mod judge;
 pub mod kernel;
 mod mounts;
 mod owner;

@@ -3,8 +3,8 @@
 
 use oci_spec::runtime::{Capability, LinuxIdMapping, LinuxIdMappingBuilder, LinuxNamespaceType};
 
+use super::entry::Entry;
 use super::facts::{Host, Source};
-use super::mounts::Entry;
 use super::{Access, Origin, Place, Policy, engine, privileges};
 use crate::settings::MapOwner;
 use crate::spec::mount::IdMap;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Origin;
+use super::entry::{Entry, holder};
 use super::facts::{Host, Kind, Source};
 pub use super::image::is_system_directory;
-use super::mounts::{Entry, holder};
 use crate::files;
 use crate::settings::Settings;
 
@@ -112,7 +112,19 @@ fn search(entries: &[Entry], cwd: &Path, host: &dyn Host) -> Result<Option<Found
             }));
         }
         let within = cwd.strip_prefix(destination)?;
-        return match outermost_work_tree(source, within, host) {
+        let work_tree = outermost_work_tree(source, within, host);
+        // The image may choose the working directory, and must not choose ~/.ssh or /etc/cron.d.
+        let is_configuration = within
+            .iter()
+            .next()
+            .is_some_and(|top| top.as_encoded_bytes().starts_with(b"."))
+            || is_system_directory(&source.path.join(within));
+        ensure!(
+            work_tree.is_some() || !is_configuration || within.parent().is_none(),
+            "the project would be {}, which configures the host; mount a project directory, or name it with the `project` setting",
+            cwd.display()
+        );
+        return match work_tree {
             Some(tree) => at(
                 entries,
                 &destination.join(tree),

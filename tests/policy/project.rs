@@ -61,6 +61,16 @@ fn in_a_broad_mount_the_outermost_work_tree_or_the_working_directory() {
 }
 
 #[test]
+fn a_working_directory_cannot_pick_the_hosts_configuration_from_a_broad_mount() {
+    let in_keys = || docker().mount(HOME, "/host").cwd("/host/.ssh");
+    in_keys().is_refused_with("configures the host");
+    assert_eq!(
+        in_keys().set("project=/host/.ssh").decide().project(),
+        Some("/host/.ssh")
+    );
+}
+
+#[test]
 fn then_the_only_writable_host_directory_unless_it_is_a_dot_or_system_directory() {
     let only = docker().mount(DATA, "/data").bind(PROJECT, "/code", "ro");
     assert_eq!(only.clone().cwd("/app").decide().project(), Some("/data"));

@@ -1,0 +1,183 @@
+//! A mount of the engine's, and what kind of thing it is.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::facts::{Host, Kind, Source};
+use super::{Access, Origin, Place, Policy, engine};
+use crate::spec::Mount;
+
+/// An agent keeps its login there, and hooks that it runs on the host.
+const AGENT_STATE: [&str; 14] = [
+    ".aider",
+    ".amp",
+    ".claude",
+    ".claude.json",
+    ".cline",
+    ".clio",
+    ".codex",
+    ".continue",
+    ".copilot",
+    ".cursor",
+    ".gemini",
+    ".kiro",
+    ".opencode",
+    ".qwen",
+];
+
+pub const CREDENTIAL_STORES: [&str; 13] = [
+    ".aws",
+    ".azure",
+    ".config/gcloud",
+    ".config/gh",
+    ".docker",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".netrc",
+    ".npmrc",
+    ".password-store",
+    ".pypirc",
+    ".ssh",
+];
+
+const KERNEL_FILESYSTEMS: [&str; 16] = [
+    "binfmt_misc",
+    "bpf",
+    "cgroup",
+    "cgroup2",
+    "configfs",
+    "debugfs",
+    "devpts",
+    "devtmpfs",
+    "efivarfs",
+    "fusectl",
+    "proc",
+    "pstore",
+    "securityfs",
+    "selinuxfs",
+    "sysfs",
+    "tracefs",
+];
+
+/// A mount with what the host says about its source.
+#[derive(Clone)]
+pub struct Entry {
+    pub mount: Mount,
+    pub source: Option<Source>,
+    pub origin: Origin,
+    /// The `writable` setting names exactly this mount, which lifts a refusal.
+    pub is_named_writable: bool,
+}
+
+/// The mount that a path lies on.
+pub fn holder<'a>(entries: &'a [Entry], path: &Path) -> Option<(usize, &'a Entry)> {
+    entries
+        .iter()
+        .enumerate()
+        .rfind(|(_, entry)| path.starts_with(&entry.mount.destination))
+}
+
+impl Entry {
+    pub fn new(mut mount: Mount, policy: &mut Policy, host: &dyn Host) -> Result<Self> {
+        let destination = mount.destination.clone();
+        let mut source = None;
+        let origin = match mount.filesystem.as_str() {
+            _ if mount.is_bind() => {
+                let found = host.source(&mount.source).with_context(|| {
+                    format!(
+                        "mount {} at {}",
+                        mount.source.display(),
+                        destination.display()
+                    )
+                })?;
+                // Rootless engines bind these where they may not mount their own.
+                let is_stand_in = found.path == destination;
+                match destination.to_str() {
+                    Some("/dev/shm" | "/dev/mqueue") if is_stand_in => {
+                        if policy
+                            .decisions
+                            .iter()
+                            .all(|decision| decision.subject != "IPC namespace")
+                        {
+                            policy.notices.push(format!(
+                                "the host's {} is replaced by a private one",
+                                destination.display()
+                            ));
+                        }
+                        mount =
+                            Mount::tmpfs(&destination, &["nosuid", "noexec", "nodev", "mode=1777"]);
+                        Origin::Tmpfs
+                    }
+                    Some("/sys" | "/sys/fs/cgroup") if is_stand_in => Origin::Kernel,
+                    _ if policy.settings.system_mounts.contains(&destination) => Origin::Image,
+                    _ => engine::origin(source.insert(found), host),
+                }
+            }
+            "tmpfs" if destination == Path::new("/dev") => Origin::Kernel,
+            "tmpfs" | "ramfs" | "mqueue" | "hugetlbfs" => Origin::Tmpfs,
+            filesystem if KERNEL_FILESYSTEMS.contains(&filesystem) => Origin::Kernel,
+            _ => Origin::Volume,
+        };
+        let is_named_writable = policy.settings.writable.contains(&destination);
+        Ok(Self {
+            mount,
+            source,
+            origin,
+            is_named_writable,
+        })
+    }
+
+    /// A further mount of something within this one, on the same terms.
+    pub fn part(&self, destination: &Path, source: Source) -> Self {
+        let mount = Mount {
+            destination: destination.into(),
+            source: source.path.clone(),
+            ..self.mount.clone()
+        };
+        Self {
+            mount,
+            source: Some(source),
+            origin: self.origin,
+            is_named_writable: false,
+        }
+    }
+
+    pub fn is_directory(&self) -> bool {
+        self.source
+            .as_ref()
+            .is_none_or(|source| source.kind == Kind::Directory)
+    }
+
+    /// What it is called in the container and on the host.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.paths().filter_map(|path| path.file_name()?.to_str())
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &Path> {
+        let source = self.source.iter().map(|source| source.path.as_path());
+        source.chain([self.mount.destination.as_path()])
+    }
+
+    pub fn is_agent_state(&self) -> bool {
+        self.origin == Origin::Host
+            && !self.mount.is_read_only()
+            && !self.is_named_writable
+            && self.names().any(|name| AGENT_STATE.contains(&name))
+    }
+
+    pub fn holds_credentials(&self) -> bool {
+        let is_store = |path: &Path| {
+            CREDENTIAL_STORES.iter().any(|store| path.ends_with(store))
+                || path.ends_with("run/secrets")
+                || path.ends_with("kubernetes.io~secret")
+        };
+        self.paths().flat_map(Path::ancestors).any(is_store)
+    }
+
+    pub fn place(&self, reason: &str) -> Place {
+        let asked = Access::unless_read_only(self.mount.is_read_only());
+        Place::new(&self.mount.destination, self.origin, asked, reason)
+    }
+}

@@ -1,0 +1,254 @@
+//! What the container may do on each mount, and which mounts are refused.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+
+use super::entry::{CREDENTIAL_STORES, Entry};
+use super::facts::{Host, Kind, Source};
+use super::project::Found;
+use super::{Access, Grant, Origin, Place, Policy, engine, home};
+use crate::settings::OtherMounts;
+use crate::spec::Config;
+
+pub fn refuse_engine_socket(entry: &Entry, is_named_writable: bool) -> Result<()> {
+    match entry
+        .source
+        .as_ref()
+        .and_then(|source| Some((source, source.engine_socket.as_ref()?)))
+    {
+        Some((source, socket)) if !is_named_writable => {
+            let subject = match source.kind {
+                Kind::Socket => format!("{} is", entry.mount.source.display()),
+                _ => format!(
+                    "{} holds {}, which is",
+                    source.path.display(),
+                    socket.display()
+                ),
+            };
+            bail!(
+                "{subject} a container engine's socket and gives control of the host; \
+                 remove the mount, or set writable={}",
+                entry.mount.destination.display()
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+pub struct Judge<'a> {
+    pub config: &'a Config,
+    pub found: Option<&'a Found>,
+    pub host: &'a dyn Host,
+}
+
+impl Judge<'_> {
+    /// The parts of a mount that get terms of their own: the project, and what `writable` names.
+    pub fn parts_of(&self, index: usize, entry: &Entry, policy: &Policy) -> Vec<(Entry, Place)> {
+        let mut parts = Vec::new();
+        let Some(mounted) = &entry.source else {
+            return parts;
+        };
+        if let Some(found) = self.found.filter(|found| found.holder == Some(index))
+            && let Some(source) = &found.source
+            && !(source.path == mounted.path && entry.is_agent_state())
+        {
+            let mut project = entry.part(&found.path, source.clone());
+            project.mount.terms.overlay = policy.settings.is_ephemeral();
+            let place = project.place(if project.mount.terms.overlay {
+                "the project; changes are kept apart until they are applied"
+            } else {
+                "the project"
+            });
+            parts.push((project, place));
+        }
+        if entry.origin != Origin::Host || entry.is_named_writable || entry.mount.is_read_only() {
+            return parts;
+        }
+        for path in policy
+            .settings
+            .writable
+            .iter()
+            .filter(|path| !self.is_in_project(path))
+        {
+            let within = path.strip_prefix(&entry.mount.destination).ok();
+            if let Some(source) = within.and_then(|within| self.host.beneath(mounted, within)) {
+                let part = entry.part(path, source);
+                let place = part.place("the `writable` setting names it");
+                parts.push((part, place));
+            }
+        }
+        parts
+    }
+
+    fn is_in_project(&self, path: &Path) -> bool {
+        self.found
+            .is_some_and(|found| path.starts_with(&found.path))
+    }
+
+    /// Rules on a mount that is not the project. If it `has_parts`, they are mounted over it.
+    pub fn whole(&self, entry: &Entry, has_parts: bool, policy: &mut Policy) -> Result<Place> {
+        let destination = &entry.mount.destination;
+        let is_plumbing = !entry.is_directory() && engine::is_plumbing(destination);
+        if policy.settings.hide_secrets && entry.origin != Origin::Tmpfs && !entry.is_named_writable
+        {
+            if entry.holds_credentials() {
+                let place = entry.place("it holds credentials, and hide_secrets is on");
+                return Ok(place.limited_to(Access::Hidden, writable(destination)));
+            }
+            if entry.source.is_some() && entry.is_directory() {
+                policy
+                    .hidden
+                    .extend(CREDENTIAL_STORES.map(|store| destination.join(store)));
+            }
+        }
+        Ok(match (entry.origin, &entry.source) {
+            (Origin::Kernel, _) => kernel_place(entry),
+            (Origin::Tmpfs, _) => entry.place("it lives only in the container's memory"),
+            (Origin::Image, _) => entry
+                .place("a system directory")
+                .limited_to(Access::ReadOnly, None),
+            (Origin::Engine, _) if is_plumbing => {
+                if destination.ends_with("resolv.conf")
+                    && policy.settings.network_rules()?.is_some()
+                {
+                    entry
+                        .place("the network's rules follow it")
+                        .limited_to(Access::ReadOnly, None)
+                } else {
+                    let is_open = policy.settings.writable_image || entry.is_named_writable;
+                    let place =
+                        entry.place("the engine's own file, on the same terms as the image");
+                    place.limited_to(Access::unless_read_only(!is_open), writable(destination))
+                }
+            }
+            (Origin::Host, Some(source)) => {
+                refuse_engine_socket(
+                    entry,
+                    entry.is_named_writable || (has_parts && source.broad.is_some()),
+                )?;
+                self.host_place(entry, source, is_plumbing, has_parts, policy)?
+            }
+            _ => {
+                let mut place = entry.place("the engine manages it");
+                place.grant.get_or_insert(Grant::Connect);
+                place
+            }
+        })
+    }
+
+    fn host_place(
+        &self,
+        entry: &Entry,
+        source: &Source,
+        is_plumbing: bool,
+        has_parts: bool,
+        policy: &mut Policy,
+    ) -> Result<Place> {
+        let destination = &entry.mount.destination;
+        let shown = destination.display();
+        let as_asked = |reason| {
+            let mut place = entry.place(reason);
+            place.grant.get_or_insert(Grant::Connect);
+            Ok(place)
+        };
+        if entry.is_named_writable {
+            return as_asked("the `writable` setting names it");
+        }
+        let project_within = self.found.filter(|found| {
+            has_parts && found.holder.is_some() && found.path.starts_with(destination)
+        });
+        if let Some(found) = project_within {
+            policy.notices.push(format!(
+                "{shown} is narrowed to the project, {}",
+                found.path.display()
+            ));
+            let place = entry.place("it holds more than the project; an empty directory stands in");
+            return Ok(place.limited_to(Access::Hidden, writable(destination)));
+        }
+        if let Some(what) = &source.broad {
+            if has_parts {
+                policy.notices.push(format!(
+                    "{shown} is narrowed to what the container needs of it"
+                ));
+                let place = entry.place("it is broad; an empty directory stands in");
+                return Ok(place.limited_to(Access::Hidden, writable(destination)));
+            }
+            bail!(
+                "{} is {what}, too much of the host to mount at {shown}; \
+                 mount only what the container needs, or set writable={shown}",
+                source.path.display()
+            );
+        }
+        if self.is_in_project(destination)
+            && self.found.is_some_and(|found| found.path != *destination)
+        {
+            return as_asked("a mount beneath the project");
+        }
+
+        ensure!(
+            !entry.is_agent_state(),
+            "{} is an agent's state directory: writable, its hooks run on the host, and read-only, a \
+             renewed login is lost; use a named volume for {shown}, or set writable={shown}",
+            source.path.display()
+        );
+        if source.kind == Kind::Device {
+            return Ok(Place {
+                grant: Some(Grant::Use),
+                ..entry.place("a device that the engine lists")
+            });
+        }
+        if entry.is_directory() && home::is_own_home(destination, &self.config.process, self.host) {
+            return as_asked("the container's own home");
+        }
+
+        let place = entry.place("a host mount outside the project");
+        let remedy = writable(destination);
+        match policy.settings.other_mounts {
+            OtherMounts::AsIs => as_asked("other_mounts = as-is"),
+            _ if is_plumbing => Ok(place.limited_to(Access::ReadOnly, remedy)),
+            OtherMounts::Hidden => {
+                policy.notices.push(format!(
+                    "{shown} is hidden, as it is outside the project; to keep it, set {remedy}"
+                ));
+                Ok(place.limited_to(Access::Hidden, remedy))
+            }
+            OtherMounts::ReadOnly if source.kind == Kind::Socket => {
+                let place = entry
+                    .place("a socket mounted by itself")
+                    .limited_to(Access::ReadOnly, None);
+                Ok(Place {
+                    grant: Some(Grant::Connect),
+                    ..place
+                })
+            }
+            OtherMounts::ReadOnly => {
+                if place.asked == Access::Writable && !has_parts {
+                    policy.notices.push(format!("{shown} is read-only, as it is outside the project; to write it, set {remedy}"));
+                }
+                Ok(place.limited_to(Access::ReadOnly, remedy))
+            }
+        }
+    }
+}
+
+pub fn writable(path: &Path) -> String {
+    format!("writable={}", path.display())
+}
+
+fn kernel_place(entry: &Entry) -> Place {
+    match entry.mount.filesystem.as_str() {
+        // Elsewhere, the masks would not cover it.
+        "proc" if entry.mount.destination == Path::new("/proc") => Place {
+            grant: Some(Grant::Use),
+            ..entry.place("a browser's sandbox writes its id maps there")
+        },
+        "tmpfs" | "devpts" => Place {
+            grant: Some(Grant::Use),
+            ..entry.place("the container's devices")
+        },
+        _ => entry
+            .place("it configures the host")
+            .limited_to(Access::ReadOnly, None),
+    }
+}
