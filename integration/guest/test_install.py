@@ -56,8 +56,10 @@ def test_docker(restarted_docker, set_aside):
     assert execute([*run, *CAPABILITIES]).out == NONE
     execute([*run, "--annotation=construct.image=writable", "localhost/busybox", "/bin/touch", "/etc/new"])
 
+    # A reload does not notice that the last runtime has gone.
     follow("uninstall")
-    wait_until(lambda: not is_known(), "Docker to reload")
+    execute("systemctl restart docker")
+    assert not is_known()
 
 
 @pytest.mark.slow
