@@ -80,7 +80,8 @@ def test_a_hardened_container_comes_back_with_all_it_had(bundle, project):
     bundle.flags = KEEPABLE
     detached(bundle, "restore")
     step(bundle, 2)
-    assert confinement(bundle) == before
+    assert confinement(bundle)[0] == before[0]
+    assert confinement(bundle)[1] == before[1]
     assert Path(f"/sys/fs/cgroup{bundle.spec['linux']['cgroupsPath']}/pids.max").read_text() == "77\n"
     later = bundle.exec("cat /proc/self/status /proc/sys/net/ipv4/ip_unprivileged_port_start").lines
     assert [line for line in later if line.startswith(CONFINEMENT)] == before[0]

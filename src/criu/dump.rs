@@ -147,7 +147,7 @@ pub fn checkpoint(container: &Container, dump: &Dump) -> Result<()> {
         // Not earlier, or a failure could leave these to vouch for an older checkpoint's images.
         if stage.script() == "post-dump" {
             save_streams(container, dump.options.images())?;
-            Protections::of(&config, hardening.as_ref()).save(dump.options.images())?;
+            Protections::of(&config, hardening.as_ref()).save(dump.options.images(), init.pid)?;
         }
         if let Some(mut file) = status_file.take_if(|_| stage.script() == "status-ready") {
             file.write_all(&[0]).context("write to --status-fd")?;

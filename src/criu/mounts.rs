@@ -1,10 +1,10 @@
 //! The mounts that come from outside the container, which CRIU leaves to us.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::mount::{MntFlags, umount2};
 use nix::sched::{CloneFlags, unshare};
 use oci_spec::runtime::LinuxNamespaceType as Kind;
@@ -14,9 +14,11 @@ use rustix::fs::FileType;
 use super::text;
 use crate::cgroup::View;
 use crate::files::{self, FileId};
+use crate::launch;
 use crate::policy::Policy;
 use crate::rootfs::{STANDARD_DEVICES, target, tree};
 use crate::spec::{Config, Mount, Namespace, items};
+use crate::state::Running;
 
 /// Each destination with its source. The images know a mount by its destination.
 fn external(config: &Config, cgroup: &View) -> BTreeMap<PathBuf, PathBuf> {
@@ -133,8 +135,45 @@ fn make_mount_point(root: &OwnedFd, mount: &Mount) -> Result<()> {
     Ok(tree::attach(tree::copy(source, true)?, target)?)
 }
 
-/// CRIU mounts by path, so check that it got the files that the policy judged.
-pub fn verify(config: &Config, policy: &Policy, pid: i32) -> Result<()> {
+/// CRIU restores the flags of every mount but the root.
+pub fn restrict_root(config: &Config, policy: Option<&Policy>, init: &Running) -> Result<()> {
+    let mut flags = policy.map_or(0, |_| libc::MOUNT_ATTR_NOSUID);
+    if config.read_only_root || policy.is_some_and(|policy| policy.read_only_image) {
+        flags |= libc::MOUNT_ATTR_RDONLY;
+    }
+    let root = root_of(init.pid)?;
+    launch::within(init, CloneFlags::CLONE_NEWNS, || {
+        tree::restrict(&root, flags, false)
+    })?
+    .context("restrict the restored root")
+}
+
+/// Each mount of a process, and each of its flags that forbids something.
+pub fn restrictions(pid: i32) -> Result<BTreeSet<String>> {
+    let table = std::fs::read(format!("/proc/{pid}/mountinfo")).context("read the mount table")?;
+    let mut found = BTreeSet::new();
+    for line in String::from_utf8_lossy(&table).lines() {
+        if let [_, _, _, _, place, flags, ..] = line.split(' ').collect::<Vec<_>>()[..] {
+            let forbids =
+                |flag: &&str| matches!(*flag, "ro" | "nosuid" | "nodev" | "noexec" | "nosymfollow");
+            found.insert(format!("the mount at {place}"));
+            found.extend(
+                flags
+                    .split(',')
+                    .filter(forbids)
+                    .map(|flag| format!("{flag} on {place}")),
+            );
+        }
+    }
+    Ok(found)
+}
+
+/// Checks that CRIU kept what the checkpoint `had`. It mounts by path, so also that it got the
+/// files that the policy judged.
+pub fn verify(config: &Config, policy: &Policy, had: &BTreeSet<String>, pid: i32) -> Result<()> {
+    if let Some(lost) = had.difference(&restrictions(pid)?).next() {
+        bail!("CRIU did not restore {lost}");
+    }
     let root = root_of(pid)?;
     let mut covers: Vec<&Path> = policy.hidden.iter().map(PathBuf::as_path).collect();
     for mount in config.mounts.iter().rev() {

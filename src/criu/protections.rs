@@ -3,7 +3,7 @@
 //! Restored processes and mounts get their confinement from the checkpoint, and a later `exec`
 //! gets it from today's policy. So the two must agree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -66,6 +66,8 @@ struct Hardened {
     settings: Settings,
     /// What the settings came to, by the name that a refusal gives it.
     outcome: BTreeMap<String, Value>,
+    /// What the checkpoint's mount table forbade.
+    restrictions: BTreeSet<String>,
 }
 
 impl Protections {
@@ -102,6 +104,7 @@ impl Protections {
             Hardened {
                 settings: policy.settings.clone(),
                 outcome: general.into_iter().chain(mounts).collect(),
+                restrictions: BTreeSet::new(),
             }
         });
         Self {
@@ -110,9 +113,12 @@ impl Protections {
         }
     }
 
-    pub fn save(&self, images: &Path) -> Result<()> {
+    pub fn save(mut self, images: &Path, pid: i32) -> Result<()> {
+        if let Some(hardened) = &mut self.hardened {
+            hardened.restrictions = super::mounts::restrictions(pid)?;
+        }
         let path = images.join(FILE);
-        files::replace(&path, &serde_json::to_vec(self)?)
+        files::replace(&path, &serde_json::to_vec(&self)?)
             .with_context(|| format!("write {}", path.display()))
     }
 
@@ -133,9 +139,10 @@ impl Protections {
         load().with_context(|| format!("read {}", path.display()))
     }
 
-    pub fn ensure_same_as_checkpoint(&self, images: &Path) -> Result<()> {
+    /// Returns what the checkpoint's mount table forbade.
+    pub fn ensure_same_as_checkpoint(&self, images: &Path) -> Result<BTreeSet<String>> {
         let (then, now) = match (Self::load(images)?, &self.hardened) {
-            (None, None) => return Ok(()),
+            (None, None) => return Ok(BTreeSet::new()),
             (Some(then), Some(now)) => (then, now),
             (Some(then), None) => bail!(
                 "the checkpoint was hardened by the profile {}, and would be restored with less; \
@@ -164,7 +171,7 @@ impl Protections {
                 "the checkpoint and today's policy differ in the {name}; \
                  restore with the same spec and the same project layout"
             ),
-            None => Ok(()),
+            None => Ok(then.restrictions),
         }
     }
 }

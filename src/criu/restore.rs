@@ -1,5 +1,6 @@
 //! `restore`: makes a container as `create` does, and has CRIU fill it with processes.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::process::Stdio;
@@ -105,7 +106,7 @@ impl Revival<'_> {
         let options = &self.restore.options;
         let mut task = options.for_criu(&self.config, self.hardening)?;
         self.replace_pipes(&mut task)?;
-        Protections::of(&self.config, self.hardening)
+        let restrictions = Protections::of(&self.config, self.hardening)
             .ensure_same_as_checkpoint(options.images())?;
         // The first process becomes our child, so that an engine's reaper inherits it.
         task.rst_sibling = Some(true);
@@ -132,7 +133,9 @@ impl Revival<'_> {
                     ("setup-namespaces", _) => self.set_up_namespaces(stage.pid()),
                     ("orphan-pts-master", Some(master)) => self.hand_over_terminal(master),
                     // The processes are whole, and have not run yet.
-                    ("post-restore", _) => self.record(stage.pid()).map(|it| init = Some(it)),
+                    ("post-restore", _) => self
+                        .record(stage.pid(), &restrictions)
+                        .map(|it| init = Some(it)),
                     _ => Ok(()),
                 }
             },
@@ -269,10 +272,12 @@ impl Revival<'_> {
         }
     }
 
-    fn record(&mut self, pid: i32) -> Result<Running> {
+    fn record(&mut self, pid: i32, restrictions: &BTreeSet<String>) -> Result<Running> {
         let init = Running::open(pid)?;
-        if let Some(hardening) = self.hardening {
-            mounts::verify(&self.config, &hardening.policy, pid)?;
+        let policy = self.hardening.map(|hardening| &hardening.policy);
+        mounts::restrict_root(&self.config, policy, &init)?;
+        if let Some(policy) = policy {
+            mounts::verify(&self.config, policy, restrictions, pid)?;
         }
         // CRIU keeps the clocks steady with a time namespace, which `exec` has to join.
         let clocks = |process: &str| FileId::of(format!("/proc/{process}/ns/time"));
