@@ -1,0 +1,21 @@
+"""A light version of the load that hack/stress applies."""
+
+import pytest
+from stress import crashes, load
+from stress.subject import Subject
+
+
+@pytest.mark.parametrize("scenario", load.SCENARIOS, ids=lambda scenario: scenario.name)
+def test_no_failure_hang_or_leak(bundle, workdir, scenario):
+    template = crashes.make_template(bundle, workdir)
+    assert scenario.play(load.Load(template), scenario.short) == load.Tally()
+
+
+def test_of_many_creates_with_one_id_one_wins(bundle):
+    subject = Subject(bundle, ["sleep", "3600"])
+    outcomes = [call.wait() for call in [subject.begin(*subject.create) for _ in range(16)]]
+    assert sum(outcome.code == 0 for outcome in outcomes) == 1
+    assert all("already exists" in outcome.text for outcome in outcomes if outcome.code)
+    assert subject.members() == {subject.pid()}
+    assert len(subject.leftovers(look_at_processes=False)) >= 3
+    assert subject.remove() == []
