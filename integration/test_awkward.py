@@ -216,7 +216,7 @@ def test_what_an_earlier_container_left_in_the_repository(hardened, workdir, out
         make(replace(project / name), outside)
         names = sorted(project.rglob("*"))
         result = attempt(hardened, f"test ! -e {outside}; touch .git/hooks/new 2>/dev/null || true")
-        assert result.code == 0 or ".git" in result.err, (name, result)
+        assert result.code == 0 or "git's control files" in result.err, (name, result)
         assert sorted(project.rglob("*")) == names, name
 
 
@@ -255,4 +255,4 @@ def test_a_very_deep_project(hardened, workdir):
         os.close(directory)
     hardened.use_project(project)
     result = attempt(hardened, "! touch .git/config 2>/dev/null")
-    assert result.code == 0 or ".git" in result.err, result
+    assert result.code == 0 or "git's control files" in result.err, result

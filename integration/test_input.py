@@ -48,8 +48,12 @@ def test_a_spec_that_is_a_fifo(bundle):
 @pytest.mark.parametrize("opening, closing", [("[", "]"), ('{"a":', "}")])
 def test_a_spec_past_the_nesting_limit(bundle, opening, closing):
     bundle.spec["unknown"] = "NESTED"
-    nested = opening * 500_000 + "0" + closing * 500_000
-    (bundle.path / "config.json").write_text(json.dumps(bundle.spec).replace('"NESTED"', nested))
+    nested = opening * 50_000 + "0" + closing * 50_000
+    text = json.dumps(bundle.spec).replace('"NESTED"', nested)
+    # An unknown field is skipped without recursion, until a key in another case has the whole spec read as a tree.
+    (bundle.path / "config.json").write_text(text)
+    assert capped(bundle, "explain", "--bundle", bundle.path).code == 0
+    (bundle.path / "config.json").write_text(text.replace('"hostname"', '"Hostname"'))
     assert "recursion limit" in refusal(bundle, "create", bundle.id)
 
 

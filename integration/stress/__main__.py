@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from bench import machine
-from lab import AGENT, OWNER, Bundle, runtimes
+from lab import AGENT, OWNER, Bundle, execute, runtimes
 from stress import crashes, growth, load
 
 SHORT_SWEEP = 20
@@ -44,14 +44,17 @@ def run_crashes(chosen: list[crashes.Target], short: bool) -> int:
     return total
 
 
-def run_load(chosen: list[load.Scenario], short: bool, names: list[str]) -> int:
+def run_load(chosen: list[load.Scenario], short: bool, most: int, names: list[str]) -> int:
     # The last build of each name is the newest.
     contenders = {runtime.name: runtime for runtime in machine.find_runtimes()}
     machine.enter_view("v1" if machine.HAS_V1 else "v2")
+    if os.path.isdir(unmounted := "/sys/fs/cgroup/unified"):
+        # crun makes plain directories there, which would outlast the lab.
+        execute(["mount", "-t", "tmpfs", "tmpfs", unmounted])
     header("Load", "Runtime", "Failures", "Hangs", "Leaks", "Seconds")
     total = 0
     for scenario in chosen:
-        count = scenario.short if short else scenario.full
+        count = min(most, scenario.short if short else scenario.full)
         for runtime in (contenders[name] for name in names):
             template = new_template()
             template.flags = []
@@ -83,6 +86,7 @@ def main() -> int:
     parser.add_argument("--short", action="store_true", help="a sample of the crashes and a light load")
     parser.add_argument("--only", nargs="+", choices=names, default=parts, metavar="NAME", help=", ".join(names))
     parser.add_argument("--runtimes", nargs="+", choices=everyone, default=everyone, help="which to put under load")
+    parser.add_argument("--most", type=int, default=sys.maxsize, metavar="N", help="no load is larger than this")
     arguments = parser.parse_args()
     runtimes.install()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -92,7 +96,7 @@ def main() -> int:
     if targets := [target for target in crashes.TARGETS if only & {"crashes", target.name}]:
         faults += run_crashes(targets, arguments.short)
     if scenarios := [scenario for scenario in load.SCENARIOS if only & {"load", scenario.name}]:
-        faults += run_load(scenarios, arguments.short, arguments.runtimes)
+        faults += run_load(scenarios, arguments.short, arguments.most, arguments.runtimes)
     if "growth" in only:
         run_growth()
     print(f"\n{faults} faults in {AGENT}, on {machine.describe()}; load average {os.getloadavg()[1]:.1f}.")

@@ -58,7 +58,7 @@ DIMENSIONS = [
     Dimension("Environment variables", variables, 100),
     Dimension("Seccomp rules on arguments", seccomp_rules, 10),
     Dimension("Device rules", device_rules, 10),
-    Dimension("Hidden paths", hidden_paths, 20),
+    Dimension("Hidden paths", hidden_paths, 10),
 ]
 
 

@@ -115,7 +115,7 @@ class Subject:
 
     def cgroups(self) -> list[Path]:
         places = (root / CGROUP[1:] / self.id for root in [_CGROUP_ROOT, *_CGROUP_ROOT.iterdir()])
-        return [place for place in places if os.path.isdir(place)]
+        return [place for place in places if os.path.exists(place / "cgroup.procs")]
 
     def members(self) -> set[int]:
         return {int(pid) for cgroup in self.cgroups() for pid in (cgroup / "cgroup.procs").read_text().split()}
