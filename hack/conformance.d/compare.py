@@ -14,6 +14,7 @@ HERE = Path(__file__).resolve().parent
 RESULT = re.compile(r"^(ok|not ok) \d+ (.*?)( # (?:skip|todo|timeout).*)?\n((?:(?!ok \d|not ok \d).*\n)*)", re.M)
 # Container ids, temporary directories, process ids and namespace inodes differ from run to run.
 VARYING = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|suite\.\w+|\d{7,}|(?<=/proc/)\d+")
+FINISHED = ("exits with status 0", 0)
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,19 @@ def run(test: Path, runtime: Path) -> dict[tuple[str, int], Outcome]:
         seen[what] += 1
     if test.suffix != ".bats":
         # Some programs report through their exit status alone.
-        outcomes["exits with status 0", 0] = Outcome("fail" if status else "pass", text[-2000:])
+        outcomes[FINISHED] = Outcome("fail" if status else "pass", text[-2000:])
     return outcomes
 
 
 def differences(theirs: dict[tuple[str, int], Outcome], ours: dict[tuple[str, int], Outcome]) -> dict[str, str]:
     """What only runc passes, and failures that only we report, with our output."""
     missing = Outcome("missing", "never reached\n")
+    # Some programs print a line only for a failure. But where runc gave up early, its silence proves nothing.
+    finished = theirs.get(FINISHED, missing).verdict != "fail"
     found = {}
     for key in theirs | ours:
         runc, us = theirs.get(key, missing), ours.get(key, missing)
-        if (runc.verdict == "pass" and us.verdict != "pass") or (runc is missing and us.verdict == "fail"):
+        if (runc.verdict == "pass" and us.verdict != "pass") or (finished and runc is missing and us.verdict == "fail"):
             found[key[0]] = us.output
     return found
 
