@@ -73,7 +73,7 @@ def trace(runtime: machine.Runtime, first_bytes: dict[int, int], entry: int) -> 
     os.waitpid(top, 0)
     _ptrace(SET_OPTIONS, top, 0, FOLLOW_ALL)
     _ptrace(CONTINUE, top, 0, 0)
-    reached = set()
+    reached: set[int] = set()
     while True:
         pid, status = os.waitpid(-1, ANY_CHILD)
         if not os.WIFSTOPPED(status):
