@@ -92,13 +92,13 @@ impl<'a> Slot<'a> {
         let draft = match source.node.kind {
             Kind::Link => {
                 fs::symlinkat(source.tree.read_link(source.path)?, &self.directory, DRAFT)?;
-                let _ = fs::chownat(
+                unless_forbidden(fs::chownat(
                     &self.directory,
                     DRAFT,
                     owner,
                     group,
                     AtFlags::SYMLINK_NOFOLLOW,
-                );
+                ))?;
                 return Ok(());
             }
             Kind::Directory => {
@@ -126,8 +126,7 @@ impl<'a> Slot<'a> {
                 return Err(io::Error::other("not a file, directory or link"));
             }
         };
-        // Only root can give a file away; anybody else's stays their own.
-        let _ = fs::fchown(&draft, owner, group);
+        unless_forbidden(fs::fchown(&draft, owner, group))?;
         Ok(fs::fchmod(&draft, mode)?)
     }
 
@@ -211,5 +210,13 @@ impl Drop for Slot<'_> {
         if self.unlocked {
             let _ = fs::fchmod(&self.directory, Mode::from_raw_mode(self.stat.st_mode));
         }
+    }
+}
+
+/// Only root can give a file away, and only to an id that it knows. Anybody else's stays their own.
+fn unless_forbidden(result: rustix::io::Result<()>) -> rustix::io::Result<()> {
+    match result {
+        Err(rustix::io::Errno::PERM | rustix::io::Errno::INVAL) => Ok(()),
+        other => other,
     }
 }

@@ -21,7 +21,15 @@ const MOST_LINKS: usize = 40;
 
 pub fn first_line(file: OwnedFd) -> Option<String> {
     let bytes = files::read_handle(file, CONFIG_LIMIT).surely_found()?;
-    Some(String::from_utf8_lossy(&bytes).lines().next()?.into())
+    // To git, a path also ends at a NUL.
+    Some(
+        String::from_utf8_lossy(&bytes)
+            .lines()
+            .next()?
+            .split('\0')
+            .next()?
+            .into(),
+    )
 }
 
 /// `starts` are paths at which a git directory or a `.git` file may be.

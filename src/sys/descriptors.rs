@@ -6,7 +6,7 @@ use super::checked;
 
 /// Closes every descriptor from `first` up, but for those in `keep`.
 ///
-/// For a forked child only, which must not use or drop the values that owned the others.
+/// For a new process only, which must not use or drop the values that owned the others.
 pub fn close_all_from(first: u32, keep: &[BorrowedFd]) -> nix::Result<()> {
     let mut kept: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
     kept.sort_unstable();

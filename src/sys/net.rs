@@ -1,21 +1,10 @@
-//! What the network helper needs of the kernel and our libraries lack.
+//! Network interfaces.
 
 use std::io;
-
-/// Closes every descriptor above standard error. For the start of a process, before it opens any.
-pub fn close_inherited() -> io::Result<()> {
-    // SAFETY: the call takes no pointer, and the caller owns no descriptor above 2 yet.
-    let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
-    if result == 0 {
-        Ok(())
-    } else {
-        Err(io::Error::last_os_error())
-    }
-}
+use std::os::fd::AsRawFd;
 
 /// Brings up the loopback interface of the caller's network namespace.
 pub fn raise_loopback() -> io::Result<()> {
-    use std::os::fd::AsRawFd;
     let socket = std::os::unix::net::UnixDatagram::unbound()?;
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],

@@ -31,7 +31,7 @@ use server::Server;
 
 /// The whole life of the process that `launch::start` starts.
 pub fn main() -> Result<()> {
-    crate::sys::net::close_inherited().context("close inherited descriptors")?;
+    crate::sys::descriptors::close_all_from(3, &[]).context("close inherited descriptors")?;
     let mut runtime = UnixStream::from(std::io::stdout().as_fd().try_clone_to_owned()?);
     let mut order = Vec::new();
     runtime
