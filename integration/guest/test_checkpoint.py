@@ -1,5 +1,6 @@
 """Checkpoint and restore through CRIU, and the protections that must survive them."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -160,6 +161,28 @@ def test_a_foreground_restore_relays_output_and_status(bundle):
     restored = bundle.cli("restore", bundle.id, check=False)
     assert (restored.code, restored.out) == (7, "after"), restored
     assert_nothing_is_left(bundle)
+
+
+@pytest.mark.slow
+def test_a_lazy_restore_takes_the_memory_from_the_checkpoint_on_demand(bundle):
+    start(bundle, *KEEPABLE)
+    step(bundle, 1)
+    lazily = ["--lazy-pages", "--manage-cgroups-mode=ignore"]
+    ready, status = os.pipe()
+    dump = bundle.argv("checkpoint", *lazily, "--page-server=127.0.0.1:27277", "--status-fd", status, bundle.id)
+    source = subprocess.Popen(dump, cwd=bundle.path, pass_fds=[status])
+    os.close(status)
+    assert os.read(ready, 1) == b"\0"
+    daemon = "criu lazy-pages --page-server --address 127.0.0.1 --port 27277 -D checkpoint"
+    pages = subprocess.Popen(daemon.split(), cwd=bundle.path)
+    wait_until((bundle.path / "checkpoint/lazy-pages.socket").exists, "the page daemon")
+    # The first container lasts until its last page has moved.
+    bundle.id += "-moved"
+    bundle.spec["linux"]["cgroupsPath"] += "-moved"
+    bundle.save()
+    detached(bundle, "restore", *lazily)
+    assert (source.wait(120), pages.wait(120)) == (0, 0)
+    step(bundle, 2)
 
 
 @pytest.mark.slow

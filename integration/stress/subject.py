@@ -115,7 +115,9 @@ class Subject:
 
     def cgroups(self) -> list[Path]:
         places = (root / CGROUP[1:] / self.id for root in [_CGROUP_ROOT, *_CGROUP_ROOT.iterdir()])
-        return [place for place in places if os.path.exists(place / "cgroup.procs")]
+        # crun also makes plain directories there, so look for a file that only the kernel makes.
+        marks = ("cgroup.clone_children", "cgroup.events")
+        return [place for place in places if any(os.path.exists(place / mark) for mark in marks)]
 
     def members(self) -> set[int]:
         return {int(pid) for cgroup in self.cgroups() for pid in (cgroup / "cgroup.procs").read_text().split()}

@@ -15,10 +15,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
-    let container = Container::open_locked(&global.root(), &args.id)?;
+    // Not locked: with --lazy-pages CRIU waits for a restore, and `delete --force` must not.
+    let mut container = Container::open(&global.root(), &args.id)?;
     criu::checkpoint(&container, &args.dump)?;
     if args.dump.ends_container() {
-        launch::destroy(container)?;
+        // A foreground `run` may have been quicker.
+        match container.lock() {
+            Err(_) if container.is_removed() => {}
+            locked => locked.and_then(|()| launch::destroy(container))?,
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -105,7 +105,7 @@ fn freezer(cgroup: &View) -> Option<&PathBuf> {
     }
 }
 
-/// The container must be locked. If this fails, it goes on as it was.
+/// If this fails, the container goes on as it was.
 pub fn checkpoint(container: &Container, dump: &Dump) -> Result<()> {
     let init = match (container.running()?, container.status()?) {
         (Some(init), Status::Running | Status::Paused) => init,
