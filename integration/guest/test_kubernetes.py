@@ -12,6 +12,8 @@ from protections import HARDENED, PROBE, protections
 
 PROBE_AND_STAY = ["sh", "-ec", '"$@"; exec sleep 3600', "sh", *PROBE]
 SCRATCH = {"name": "scratch", "mountPath": "/scratch"}
+# Debian 13's containerd has an AppArmor profile that forbids user namespaces, under any runtime.
+NO_APPARMOR = {"appArmorProfile": {"type": "Unconfined"}}
 PATIENT = {"periodSeconds": 10, "timeoutSeconds": 60, "failureThreshold": 30}
 
 
@@ -22,6 +24,8 @@ def host(cluster):
     for name in ("project", "data/part"):
         (path / name).mkdir(parents=True)
         (path / name / "file").write_text(name)
+        # So that only the mount can stop a write.
+        (path / name / "file").chmod(0o666)
     execute(["chown", "-R", USER.ids, path])
     return path
 
@@ -154,11 +158,11 @@ def test_termination_log_exit_code_and_both_streams(node):
     assert sorted(pod.logs().splitlines()) == ["err", "out"]
 
 
-def test_restricted_pod_security_standard(node):
+def test_locked_down_pod_with_the_engines_seccomp_profile(node):
     context = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
     command = ["sh", "-ec", 'touch /scratch/file; unshare --user true; exec "$@"', "sh", *PROBE]
     pod = node.pod(
-        container("main", command, "debian", securityContext=context, volumeMounts=[SCRATCH]),
+        container("main", command, "debian", securityContext=context | NO_APPARMOR, volumeMounts=[SCRATCH]),
         securityContext={"runAsUser": 1000, "runAsNonRoot": True, "fsGroup": 2000, "seccompProfile": {"type": "RuntimeDefault"}},
         volumes=[{"name": "scratch", "emptyDir": {}}],
     )
@@ -182,9 +186,15 @@ def test_class_selects_its_profile(node, runtime, annotations, allowed):
     script = "".join(f"{act} 2>/dev/null && echo {name}; " for name, act in acts.items()) + "true"
     # Without CAP_SETFCAP the kernel does not let uid 0 map itself into a new user namespace.
     user = {"runAsUser": 1000} if runtime == NESTED else {}
-    pod = node.pod(container("main", script, securityContext=user), runtime=runtime, annotations=annotations)
+    pod = node.pod(container("main", script, securityContext=user | NO_APPARMOR), runtime=runtime, annotations=annotations)
     assert pod.wait_ended()["phase"] == "Succeeded", pod.events()
     assert pod.logs().split() == allowed
+
+
+def test_containerds_apparmor_profile_forbids_user_namespaces_without_us_too(node):
+    pod = node.pod(container("main", "unshare -U true"), runtime=OFF)
+    assert pod.wait_ended()["phase"] == "Failed"
+    assert "Permission denied" in pod.logs()
 
 
 def test_privileged_pod_fails_with_our_message(node):
