@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
@@ -21,7 +22,8 @@ use crate::{caller, dirs, error, logging, spec};
 pub const NAME: &str = "construct-runc";
 
 /// Laid out as runc's.
-const HELP: &str = "NAME:\n   {bin} - {about}\n\n{usage-heading} {usage}\n\n{all-args}{after-help}";
+const HELP: &str =
+    "NAME:\n   {name} - {about}\n\n{usage-heading} {usage}\n\n{all-args}{after-help}";
 
 #[derive(Parser)]
 #[command(
@@ -110,10 +112,10 @@ impl Global {
         annotations: &std::collections::HashMap<String, String>,
     ) -> Result<Option<Settings>> {
         // containerd can name only a binary, so a link's name picks the profile too.
-        let program = env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        let program = program_name();
         let by_name = program
-            .file_name()
-            .and_then(|name| name.to_str()?.strip_prefix(NAME)?.strip_prefix('-'));
+            .strip_prefix(NAME)
+            .and_then(|rest| rest.strip_prefix('-'));
         let choice = Choice {
             profile: self.profile.as_deref().or(by_name),
             assignments: &self.assignments,
@@ -143,6 +145,15 @@ impl Global {
     }
 }
 
+fn program_name() -> &'static str {
+    static PROGRAM: LazyLock<String> = LazyLock::new(|| {
+        let path = env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        path.file_name()
+            .map_or(NAME.into(), |name| name.to_string_lossy().into())
+    });
+    &PROGRAM
+}
+
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().collect();
     // Sealing starts the program over, so the less that is done before it, the better.
@@ -153,7 +164,10 @@ pub fn main() -> ExitCode {
     {
         let _ = seal::ensure();
     }
-    let mut grammar = Cli::command().mut_subcommands(|verb| verb.help_template(HELP));
+    let mut grammar = Cli::command().mut_subcommands(|verb| {
+        let name = format!("{} {}", program_name(), verb.get_name());
+        verb.help_template(HELP).display_name(name)
+    });
     let parsed = grammar.try_get_matches_from_mut(&arguments);
     // Freeing the grammar would only cost time.
     std::mem::forget(grammar);

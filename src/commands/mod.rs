@@ -41,6 +41,8 @@ use anyhow::Result;
 
 use crate::cli::Global;
 
+// Deferred, so that a start builds only its own verb's flags. A doc comment on a struct of flags
+// would then replace the verb's description.
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {

@@ -32,7 +32,7 @@ const EXTERNAL_NAMESPACES: [(Kind, &str, &str); 2] = [
     (Kind::Pid, "pid", "extRootPidNS"),
 ];
 
-/// The flags of both commands.
+// The flags of both commands.
 #[derive(clap::Args)]
 pub struct Options {
     /// Directory of the checkpoint [default: ./checkpoint]

@@ -111,7 +111,7 @@ impl Engine {
     }
 }
 
-/// What `install` and `uninstall` both take.
+// What `install` and `uninstall` both take.
 #[derive(clap::Args)]
 pub struct Target {
     #[arg(value_enum, ignore_case = true)]

@@ -76,7 +76,9 @@ pub fn exec(
         role: Role::Later(Later { root, unmapped }),
     };
     let cgroup = container.cgroup()?;
-    let entry = cgroup.entry_beside(init.pid, request.sub_cgroups)?;
+    let entry = cgroup
+        .entry_beside(init.pid, request.sub_cgroups)
+        .context("error adding pid to the cgroup")?;
     let mark = crate::explain::audit::Mark::begin(policy);
     let mut child = spawn(&steps, &Entrance::beside(&init, config)?, &entry, false)?;
     if let Some(mark) = mark {

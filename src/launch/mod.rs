@@ -30,7 +30,7 @@ use crate::init::Streams;
 use crate::state::Running;
 use crate::{channel, files, sys};
 
-/// How a process is tied to its caller.
+// How a process is tied to its caller.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Attachment {
     /// Socket that receives the master of the container's terminal

@@ -21,7 +21,8 @@ pub fn start(container: &Container, init: &Running) -> Result<()> {
         // Should we die between these two steps, the process sees the channel close and exits.
         container.mark_started()?;
         channel.proceed()?;
-        container.unlock()?;
+        // The command is on its way, and the lock ends with this process in any case.
+        let _ = container.unlock();
         let state = &container.state;
         if state.start_is_awaited {
             await_command(&channel, init, state, ContainerState::Creating)?;

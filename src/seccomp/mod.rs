@@ -193,10 +193,8 @@ fn flag_bits(flag: Flag) -> libc::c_ulong {
         Flag::SeccompFilterFlagLog => libc::SECCOMP_FILTER_FLAG_LOG,
         Flag::SeccompFilterFlagSpecAllow => libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW,
         Flag::SeccompFilterFlagWaitKillableRecv => libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-        // Without ESRCH, a failure is a thread id that looks like success, or like the listener.
-        Flag::SeccompFilterFlagTsync => {
-            libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH
-        }
+        // The process that installs the filter has no other thread.
+        Flag::SeccompFilterFlagTsync => 0,
     }
 }
 
