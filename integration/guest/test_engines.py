@@ -30,7 +30,7 @@ def test_apparmor_confines_the_container_and_exec(docker):
 def test_container_gets_a_systemd_scope(engine):
     container = engine.start()
     with open(f"/proc/{container.inspect('State.Pid')}/cgroup") as cgroup:
-        assert f"-{container.inspect('Id')}.scope" in cgroup.read()
+        assert f"-{container.inspect('ID')}.scope" in cgroup.read()
 
 
 def test_only_the_project_is_writable_and_its_files_belong_to_its_owner(engine, project, workdir):
