@@ -52,8 +52,8 @@ def enter_view(cgroups: str) -> None:
     _check(_libc.unshare(_CLONE_NEWNS))
     execute("mount --make-rprivate /")
     if cgroups == "v1" and os.path.ismount("/sys/fs/cgroup/unified"):
-        # crun refuses a hybrid layout.
-        execute("umount /sys/fs/cgroup/unified")
+        # crun refuses a hybrid layout. It makes plain directories there all the same, which must end with us.
+        execute("umount /sys/fs/cgroup/unified; mount -t tmpfs tmpfs /sys/fs/cgroup/unified")
     if cgroups == "v2" and HAS_V1:
         execute("umount --lazy /sys/fs/cgroup; mount -t cgroup2 cgroup2 /sys/fs/cgroup")
     execute("mount --make-rshared /")

@@ -102,6 +102,7 @@ def test_deleting_a_stopped_container_spares_the_next_user_of_its_unit(scoped):
 
 @pytest.mark.slow
 def test_a_property_that_systemd_refuses_is_named(scoped):
+    scoped.flags += ["--set", "trust_annotations=true"]
     scoped.annotate("org.systemd.property.NoSuchThing", "true")
     failed = scoped.run("echo ran", check=False)
     assert failed.code == 1 and "NoSuchThing" in failed.err and failed.out == ""

@@ -48,9 +48,6 @@ def run_load(chosen: list[load.Scenario], short: bool, most: int, names: list[st
     # The last build of each name is the newest.
     contenders = {runtime.name: runtime for runtime in machine.find_runtimes()}
     machine.enter_view("v1" if machine.HAS_V1 else "v2")
-    if os.path.isdir(unmounted := "/sys/fs/cgroup/unified"):
-        # crun makes plain directories there, which would outlast the lab.
-        execute(["mount", "-t", "tmpfs", "tmpfs", unmounted])
     header("Load", "Runtime", "Failures", "Hangs", "Leaks", "Seconds")
     total = 0
     for scenario in chosen:

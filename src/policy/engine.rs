@@ -90,20 +90,21 @@ pub fn origin(source: &Source, host: &dyn Host) -> Origin {
 }
 
 /// With systemd's cgroup driver, an annotation becomes a property of the container's unit,
-/// which could lift a limit or start another unit. Only those that engines set are harmless.
+/// which could lift a limit or start another unit. Those that engines set, and a few like them, cannot.
 pub fn refuse_foreign_unit_properties(config: &Config) -> Result<()> {
-    const ENGINES_OWN: [&str; 5] = [
+    const HARMLESS: [&str; 7] = [
         "After",
         "CollectMode",
         "DefaultDependencies",
         "KillSignal",
-        "TimeoutStopUSec",
+        "OOMPolicy",
+        "TimeoutStopSec", "TimeoutStopUSec",
     ];
     let properties = config
         .annotations
         .keys()
         .filter_map(|key| key.strip_prefix("org.systemd.property."));
-    match properties.filter(|name| !ENGINES_OWN.contains(name)).min() {
+    match properties.filter(|name| !HARMLESS.contains(name)).min() {
         Some(name) => bail!(
             "annotation org.systemd.property.{name} may come from the image and could loosen the policy; \
              set trust_annotations = true in the host's config file"
