@@ -2,7 +2,7 @@
 
 import pytest
 from guest_engines import USER
-from lab import GIT_WORK, OFF, runtime_with
+from lab import GIT_WORK, NESTED, OFF, STRICT, runtime_with
 from protections import HARDENED, PROBE, protections
 
 slow = pytest.mark.slow
@@ -24,7 +24,14 @@ def test_exec_is_hardened_even_if_privileged(engine):
 def test_apparmor_confines_the_container_and_exec(docker):
     container = docker.start()
     labels = container.exec("cat /proc/1/attr/current /proc/self/attr/current").lines
-    assert labels == ["docker-default (enforce)"] * 2
+    assert labels == ["construct-runc (enforce)"] * 2
+    assert docker.run("cat /proc/self/attr/current", runtime=STRICT).out == "docker-default (enforce)"
+
+
+def test_only_the_nested_apparmor_profile_lets_a_sandbox_mount(docker):
+    script = "unshare -Urm mount -t tmpfs tmpfs /tmp"
+    docker.run(script, "--user=1000", runtime=NESTED)
+    assert docker.run(script, "--user=1000", check=False).code
 
 
 def test_container_gets_a_systemd_scope(engine):

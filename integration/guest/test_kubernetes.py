@@ -12,8 +12,6 @@ from protections import HARDENED, PROBE, protections
 
 PROBE_AND_STAY = ["sh", "-ec", '"$@"; exec sleep 3600', "sh", *PROBE]
 SCRATCH = {"name": "scratch", "mountPath": "/scratch"}
-# Debian 13's containerd has an AppArmor profile that forbids user namespaces, under any runtime.
-NO_APPARMOR = {"appArmorProfile": {"type": "Unconfined"}}
 PATIENT = {"periodSeconds": 10, "timeoutSeconds": 60, "failureThreshold": 30}
 
 
@@ -162,7 +160,7 @@ def test_locked_down_pod_with_the_engines_seccomp_profile(node):
     context = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
     command = ["sh", "-ec", 'touch /scratch/file; unshare --user true; exec "$@"', "sh", *PROBE]
     pod = node.pod(
-        container("main", command, "debian", securityContext=context | NO_APPARMOR, volumeMounts=[SCRATCH]),
+        container("main", command, "debian", securityContext=context, volumeMounts=[SCRATCH]),
         securityContext={"runAsUser": 1000, "runAsNonRoot": True, "fsGroup": 2000, "seccompProfile": {"type": "RuntimeDefault"}},
         volumes=[{"name": "scratch", "emptyDir": {}}],
     )
@@ -186,7 +184,7 @@ def test_class_selects_its_profile(node, runtime, annotations, allowed):
     script = "".join(f"{act} 2>/dev/null && echo {name}; " for name, act in acts.items()) + "true"
     # Without CAP_SETFCAP the kernel does not let uid 0 map itself into a new user namespace.
     user = {"runAsUser": 1000} if runtime == NESTED else {}
-    pod = node.pod(container("main", script, securityContext=user | NO_APPARMOR), runtime=runtime, annotations=annotations)
+    pod = node.pod(container("main", script, securityContext=user), runtime=runtime, annotations=annotations)
     assert pod.wait_ended()["phase"] == "Succeeded", pod.events()
     assert pod.logs().split() == allowed
 

@@ -12,7 +12,7 @@ use oci_spec::runtime::{ContainerState, Hook, LinuxNamespaceType as Kind};
 
 use super::assist::Assistant;
 use super::spawn::{Child, spawn};
-use super::{Attachment, Foreground, destroy, idmap, net_devices, notify, seal};
+use super::{Attachment, Foreground, apparmor, destroy, idmap, net_devices, notify, seal};
 use crate::cgroup::{self, Cgroup};
 use crate::changes::{self, Overlay};
 use crate::channel::Message;
@@ -65,9 +65,12 @@ pub struct Created {
 pub fn create(
     request: &Request,
     mut config: Config,
-    hardening: Option<(Hardening, Machine)>,
+    mut hardening: Option<(Hardening, Machine)>,
 ) -> Result<Created> {
     seal::ensure()?;
+    if let Some((hardening, _)) = &mut hardening {
+        apparmor::replace_stock_profile(&mut config.process, &mut hardening.policy);
+    }
     let mut process = config.process.clone();
     let activated = if request.is_sandbox {
         0

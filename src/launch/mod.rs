@@ -1,5 +1,6 @@
 //! The runtime's side of a container's life: create, start, exec and destroy.
 
+mod apparmor;
 mod assist;
 mod create;
 mod destroy;

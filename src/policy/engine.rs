@@ -98,7 +98,8 @@ pub fn refuse_foreign_unit_properties(config: &Config) -> Result<()> {
         "DefaultDependencies",
         "KillSignal",
         "OOMPolicy",
-        "TimeoutStopSec", "TimeoutStopUSec",
+        "TimeoutStopSec",
+        "TimeoutStopUSec",
     ];
     let properties = config
         .annotations
