@@ -83,6 +83,10 @@ impl Config {
             Self::new(spec, &files::real(&std::path::absolute(bundle)?)?.1)
         };
         let mut config = read().with_context(|| format!("load {}", path.display()))?;
+        ensure!(
+            caller::is_root() || config.has_namespace(LinuxNamespaceType::User),
+            "a rootless container requires a user namespace; `construct-runc spec --rootless` writes one"
+        );
         config.rootfs = files::real(&config.rootfs)
             .map(|(_, real)| real)
             .with_context(|| format!("rootfs {}", config.rootfs.display()))?;
@@ -92,7 +96,7 @@ impl Config {
     pub fn new(mut spec: Spec, bundle: &Path) -> Result<Self> {
         // The validator refuses id-mapped mounts, so we check mounts ourselves.
         let mounts = spec.mounts_mut().take().unwrap_or_default();
-        Validator::validate_spec(&spec, !caller::is_root())?;
+        Validator::validate_spec(&spec, false)?;
         let root = spec.root_mut().take().context("`root` is missing")?;
         let mut config = Self {
             oci_version: spec.version().clone(),
