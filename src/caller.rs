@@ -10,7 +10,7 @@ use rustix::process::geteuid;
 use crate::passwd;
 
 /// The kernel gives the initial user namespace this fixed inode number.
-const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
+pub const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
 
 pub fn is_root() -> bool {
     geteuid().is_root()

@@ -15,6 +15,7 @@ use crate::host::Machine;
 use crate::policy::facts::Source;
 use crate::policy::{Host, project};
 use crate::settings::{MapOwner, Settings};
+use crate::spec::process::STANDARD_PATH;
 use crate::{caller, dirs, files, spec};
 
 const SYSTEM: [&str; 10] = [
@@ -48,7 +49,6 @@ const SECRETS: [&str; 14] = [
 
 /// Only what describes the terminal and the language: the rest may hold keys.
 const PASSED_VARIABLES: [&str; 6] = ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LANGUAGE", "TZ"];
-const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const NAME: &str = "sandbox";
 /// The inner user when root runs it on a project of root's. No distribution gives this id out.
 const STAND_IN_FOR_ROOT: u32 = 65532;

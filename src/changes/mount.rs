@@ -19,9 +19,6 @@ use super::printable;
 use super::set::LAYERS;
 use crate::sys::mount::{Change, change};
 
-/// The kernel's fixed inode number for the first user namespace.
-const INITIAL_USER_NAMESPACE: u64 = 0xEFFF_FFFD;
-
 /// Asked anew: the answer that the runtime remembers is from before the clone.
 pub fn is_in_user_namespace() -> Result<bool> {
     match rustix::fs::stat("/proc/self/ns/user") {
@@ -29,7 +26,7 @@ pub fn is_in_user_namespace() -> Result<bool> {
         namespace => Ok(namespace
             .context("find this process's user namespace")?
             .st_ino
-            != INITIAL_USER_NAMESPACE),
+            != crate::caller::INITIAL_USER_NAMESPACE),
     }
 }
 

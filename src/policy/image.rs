@@ -7,12 +7,12 @@ use anyhow::{Result, bail};
 use super::facts::{Host, Kind};
 use super::{Access, Grant, Origin, Place, Policy, home};
 use crate::files;
+use crate::spec::process::STANDARD_PATH;
 use crate::spec::{self, Config, items};
 
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 /// An `exec` may come as any user. Landlock keeps each process to its own home.
 const HOMES: [&str; 2] = ["/home", "/root"];
-const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn is_system_directory(path: &Path) -> bool {
     const EXACTLY: [&str; 11] = [

@@ -1,13 +1,14 @@
 //! Hands a filter's listener to the seccomp agent.
 
-use std::io::{IoSlice, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::io::Write;
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use oci_spec::runtime::ContainerProcessState;
+
+use crate::channel;
 
 /// Sends `state` as JSON to the agent's socket at `path`, with `listener` attached.
 pub fn send_listener(
@@ -18,13 +19,7 @@ pub fn send_listener(
     let send = || -> Result<()> {
         let json = serde_json::to_vec(state)?;
         let mut agent = UnixStream::connect(path)?;
-        let sent = sendmsg::<()>(
-            agent.as_raw_fd(),
-            &[IoSlice::new(&json)],
-            &[ControlMessage::ScmRights(&[listener.as_raw_fd()])],
-            MsgFlags::MSG_NOSIGNAL,
-            None,
-        )?;
+        let sent = channel::send_with(&agent, &json, listener)?;
         Ok(agent.write_all(&json[sent..])?)
     };
     send().with_context(|| {

@@ -9,6 +9,8 @@ use oci_spec::runtime::Process;
 use super::{SIZE_LIMIT, items, lenient};
 use crate::files;
 
+pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 pub fn load(path: &Path) -> Result<Process> {
     files::read(path, SIZE_LIMIT)
         .and_then(|json| lenient::parse(&json))
