@@ -21,6 +21,14 @@ def tree(image: str) -> Path:
     return Path(os.environ[f"LAB_{image.upper()}"]) / "rootfs"
 
 
+def use_guest_busybox() -> None:
+    """Gives the guest what hack/lab takes from its cache."""
+    os.environ["LAB_BUSYBOX"] = "/var/lib/images/busybox"
+    if not tree("busybox").exists():
+        tree("busybox").mkdir(parents=True)
+        execute(["tar", "-xf", "/var/lib/images/busybox.tar", "-C", tree("busybox")])
+
+
 def unpack(image: str, target: Path, user: User) -> None:
     """Makes `target` a writable root file system that belongs to `user`."""
     if image != "busybox":
