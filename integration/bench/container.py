@@ -64,6 +64,7 @@ class Container:
         user: User = ROOT,
         user_namespace: bool = False,
         state_root: str | None = None,
+        systemd: bool = False,
     ) -> None:
         self.runtime = runtime
         self.spawn = Spawner(user)
@@ -78,7 +79,10 @@ class Container:
         if user_namespace:
             self._add_user_namespace(user)
         self._pid_file = str(self.bundle / "pid")
-        self._prefix = (runtime.path, "--root", self.state_root)
+        self._prefix = [runtime.path, "--root", self.state_root]
+        if systemd:
+            self._prefix.append("--systemd-cgroup")
+            self.spec["linux"]["cgroupsPath"] = f"system.slice:bench:{self.id}"
         self.save("/bin/true")
 
     def _rootfs(self, image: str, owner: User) -> str:
@@ -93,6 +97,11 @@ class Container:
         for holder, keys in ((process, ("apparmorProfile", "rlimits")), (linux, ("uidMappings", "gidMappings"))):
             for key in keys:
                 holder.pop(key, None)
+        for key in ("construct.anno", "construct.dev/root"):
+            self.spec.get("annotations", {}).pop(key, None)
+        # Lowering it takes a capability that not every machine's root has.
+        if process.get("oomScoreAdj", 0) < 0:
+            del process["oomScoreAdj"]
         process["env"][0] = images.PATH
         linux["cgroupsPath"] = f"{CGROUP}/{self.id}"
         # A v2 view on a v1 machine has no controllers.
@@ -109,7 +118,7 @@ class Container:
                 mount["source"] = str(self.project)
             elif mount["type"] == "bind" and not source.exists():
                 source.parent.mkdir(parents=True, exist_ok=True)
-                source.mkdir() if source.name == "shm" else source.touch()
+                source.touch() if mount["destination"].startswith(("/etc/", "/dev/termination-log")) else source.mkdir()
 
     def _add_user_namespace(self, user: User) -> None:
         linux = self.spec["linux"]
@@ -121,6 +130,13 @@ class Container:
             mount["options"] = [option for option in mount["options"] if option != "gid=5"]
         if user.uid:
             del linux["cgroupsPath"], linux["resources"]
+
+    def join(self, pid: int | None) -> None:
+        """Points the namespaces that the spec joins at a process, or makes them new."""
+        for namespace in self.spec["linux"]["namespaces"]:
+            if namespace.pop("path", None) and pid:
+                namespace["path"] = f"/proc/{pid}/ns/{namespace['type'].replace('network', 'net')}"
+        self.save()
 
     def add_mounts(self, count: int) -> None:
         for number in range(count):

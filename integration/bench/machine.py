@@ -38,8 +38,16 @@ def find_runtimes() -> list[Runtime]:
     paths = [ours, *filter(Path.exists, peers)]
     if all(path.name != RUNC for path in paths):
         paths.append((BIN / RUNC).resolve())
-    versions = [re.findall(r"\d+(?:\.\d+)+", execute([path, "--version"]).out)[0] for path in paths]
-    return [Runtime(path.name, version, str(path)) for path, version in zip(paths, versions)]
+    return list(map(_identify, paths))
+
+
+def installed_runtimes() -> list[Runtime]:
+    """The guest's. conda-forge's crun has no systemd driver."""
+    return [_identify(Path(execute(f"command -v {name}").out)) for name in (AGENT, "crun", RUNC)]
+
+
+def _identify(path: Path) -> Runtime:
+    return Runtime(path.name, re.findall(r"\d+(?:\.\d+)+", execute([path, "--version"]).out)[0], str(path))
 
 
 def _check(result: int) -> None:

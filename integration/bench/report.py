@@ -1,54 +1,48 @@
-"""The results as a Markdown table and as a chart."""
+"""One scenario's results, and its line of the Markdown table."""
 
-from dataclasses import dataclass
-from html import escape
+import random
+from statistics import median, quantiles
 
+from bench.sampling import Samples
 from bench.scenarios import Scenario
 from lab import AGENT, RUNC
 
-COLUMNS = {AGENT: "#1a7f37", "crun": "#6e7fa0", RUNC: "#b8b8b8"}
-HEADER = f"| Work | {' | '.join(COLUMNS)} | Ratio | Target | |\n|---|--:|--:|--:|--:|---|---|"
+COLUMNS = [AGENT, "crun", RUNC]
+HEADER = f"| Work | {' | '.join(COLUMNS)} | Ratio | ± | Target | |\n|---|--:|--:|--:|--:|--:|---|---|"
 
 
-@dataclass(frozen=True)
 class Row:
-    scenario: Scenario
-    # The median of each runtime's best build; a runtime that failed is absent.
-    figures: dict[str, float]
+    def __init__(self, scenario: Scenario, samples: Samples) -> None:
+        self.scenario = scenario
+        # By name: each runtime's best build and its median. A runtime that failed is absent.
+        self.best = {runtime.name: runtime for runtime in sorted(samples, key=lambda build: -median(samples[build]))}
+        self.figures = {name: median(samples[runtime]) for name, runtime in self.best.items()}
+        compared = [samples[self.best[name]] for name in (scenario.peer, AGENT) if name in self.best]
+        # Within a round, since the machine's speed drifts between rounds.
+        self._ratios = [theirs / ours for theirs, ours in zip(*compared)] if len(compared) == 2 else []
+
+    @property
+    def ratio(self) -> float | None:
+        return median(self._ratios) if self._ratios else None
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of the ratio's 95% interval, by the bootstrap."""
+        if len(self._ratios) < 10:
+            return None
+        cuts: list[float] = quantiles((median(random.choices(self._ratios, k=len(self._ratios))) for _ in range(1000)), n=40)
+        return (cuts[-1] - cuts[0]) / 2
+
+    @property
+    def verdict(self) -> str:
+        return "failed" if self.ratio is None else "met" if self.ratio >= self.scenario.target else "missed"
 
     def figure(self, name: str) -> str:
         value = self.figures.get(name)
         return "-" if value is None else f"{value:.{2 if value < 10 else 1 if value < 1000 else 0}f} {self.scenario.unit}"
 
     def markdown(self) -> str:
-        scenario, figures = self.scenario, self.figures
-        target = f"{scenario.target:.3g}x {scenario.peer}"
-        ratio, verdict = "-", "failed"
-        if AGENT in figures and scenario.peer in figures:
-            times = figures[scenario.peer] / figures[AGENT]
-            ratio, verdict = f"{times:#.3g}x", "met" if times >= scenario.target else "missed"
-        return "| " + " | ".join([scenario.title, *map(self.figure, COLUMNS), ratio, target, verdict]) + " |"
-
-
-def chart(rows: list[Row], caption: str) -> str:
-    """One group of bars for each row, scaled to the longest in the group."""
-    left, span, bar, group, top = 270, 420, 14, 58, 44
-    width, height = left + span + 90, top + group * len(rows) + 20
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-        ' font-family="sans-serif" font-size="12" fill="#1f2328">',
-        f'<rect width="{width}" height="{height}" fill="#fff"/>',
-        f'<text x="10" y="{height - 10}" fill="#59636e">Shorter is better. {escape(caption)}</text>',
-    ]
-    for index, (name, colour) in enumerate(COLUMNS.items()):
-        x = left + index * 130
-        parts.append(f'<rect x="{x}" y="14" width="12" height="12" fill="{colour}"/><text x="{x + 17}" y="24">{name}</text>')
-    for index, row in enumerate(rows):
-        y = top + index * group
-        parts.append(f'<text x="{left - 10}" y="{y + 11}" text-anchor="end">{escape(row.scenario.title)}</text>')
-        for name in filter(row.figures.__contains__, COLUMNS):
-            length = span * row.figures[name] / max(row.figures.values())
-            parts.append(f'<rect x="{left}" y="{y}" width="{length:.1f}" height="{bar - 1}" fill="{COLUMNS[name]}"/>')
-            parts.append(f'<text x="{left + length + 5:.1f}" y="{y + 11}">{row.figure(name)}</text>')
-            y += bar
-    return "\n".join([*parts, "</svg>\n"])
+        ratio = "-" if self.ratio is None else f"{self.ratio:#.3g}x"
+        margin = "-" if (half := self.margin) is None else f"{half:.{3 if half < 0.02 else 2}f}"
+        target = f"{self.scenario.target:.3g}x {self.scenario.peer}"
+        return f"| {' | '.join([self.scenario.title, *map(self.figure, COLUMNS), ratio, margin, target, self.verdict])} |"

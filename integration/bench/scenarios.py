@@ -12,14 +12,14 @@ from bench.machine import HAS_V1, Runtime, adopt_orphans
 from lab import AGENT, BIN, OWNER, ROOT, RUNC, Docker, Engine, Podman, User, execute
 from lab.runtimes import POOL
 
-Samples = Iterator[Callable[[], float]]
+Sampler = Iterator[Callable[[], float]]
 
 
 @dataclass(frozen=True)
 class Scenario:
     name: str
     title: str
-    prepare: Callable[[Runtime], Samples]
+    prepare: Callable[[Runtime], Sampler]
     # The least that the peer's figure, divided by ours, should be.
     target: float
     peer: str = "crun"
@@ -27,9 +27,10 @@ class Scenario:
     unit: str = "ms"
     rounds: int = 40
     user: User = ROOT
+    in_guest: bool = False
 
 
-def lifecycle(runtime: Runtime, mounts: int = 0, files: int = 0, **how: Any) -> Samples:
+def lifecycle(runtime: Runtime, mounts: int = 0, files: int = 0, **how: Any) -> Sampler:
     container = Container(runtime, **how)
     container.add_mounts(mounts)
     add_files(container, files)
@@ -42,7 +43,22 @@ def add_files(container: Container, count: int) -> None:
     )
 
 
-def crowded_host(runtime: Runtime, mounts: int) -> Samples:
+def in_pod(runtime: Runtime) -> Sampler:
+    """A Pod's container, which joins the namespaces of the running pause container."""
+    if not os.path.ismount("/var/lib/kubelet"):  # the lab's /var/lib is an overlay, unlike a node's
+        execute("mount --mkdir -t tmpfs -o mode=755 tmpfs /var/lib/kubelet")
+    pause, container = (Container(runtime, fixture=f"kubernetes-{name}") for name in ("pause", "app"))
+    pause.join(None)
+    pause.save("/bin/sleep", "3600")
+    pid = pause.start()
+    try:
+        container.join(pid)
+        yield partial(timed, container.lifecycle)
+    finally:
+        pause.stop(pid)
+
+
+def crowded_host(runtime: Runtime, mounts: int) -> Sampler:
     if runtime.name == AGENT:  # prepared first, and once is enough
         execute("mkdir -p /run/crowd; mount -t tmpfs tmpfs /run/crowd; mount --make-private /run/crowd; cd /run/crowd;"
                 "mkdir 0; mount -t tmpfs tmpfs 0; for i in $(seq 99); do mkdir 0/$i; mount -t tmpfs tmpfs 0/$i; done;"
@@ -50,7 +66,7 @@ def crowded_host(runtime: Runtime, mounts: int) -> Samples:
     yield from lifecycle(runtime)
 
 
-def cold(runtime: Runtime) -> Samples:
+def cold(runtime: Runtime) -> Sampler:
     container = Container(runtime)
 
     def sample() -> float:
@@ -61,11 +77,11 @@ def cold(runtime: Runtime) -> Samples:
     yield sample
 
 
-def run(runtime: Runtime) -> Samples:
+def run(runtime: Runtime) -> Sampler:
     yield partial(timed, Container(runtime).run)
 
 
-def parallel(runtime: Runtime) -> Samples:
+def parallel(runtime: Runtime) -> Sampler:
     containers = [Container(runtime)]
     containers += [Container(runtime, state_root=containers[0].state_root) for _ in range(7)]
 
@@ -87,7 +103,7 @@ def parallel(runtime: Runtime) -> Samples:
     yield partial(timed, hundred)
 
 
-def on_running(runtime: Runtime, args: str, count: int = 1) -> Samples:
+def on_running(runtime: Runtime, args: str, count: int = 1) -> Sampler:
     """Times one command while `count` containers run. ID and FILE in `args` are filled in."""
     container = Container(runtime)
     request = container.bundle / "request.json"
@@ -106,7 +122,7 @@ def on_running(runtime: Runtime, args: str, count: int = 1) -> Samples:
             container.stop(pid)
 
 
-def peak_memory(runtime: Runtime) -> Samples:
+def peak_memory(runtime: Runtime) -> Sampler:
     container = Container(runtime)
     container.run()
 
@@ -118,7 +134,7 @@ def peak_memory(runtime: Runtime) -> Samples:
     yield sample
 
 
-def smallest_limit(runtime: Runtime) -> Samples:
+def smallest_limit(runtime: Runtime) -> Sampler:
     container = Container(runtime)
 
     def starts(kilobytes: int) -> bool:
@@ -150,7 +166,7 @@ def started(program: str) -> Engine:
     return Docker() if program == "docker" else Podman()
 
 
-def through_engine(runtime: Runtime, program: str) -> Samples:
+def through_engine(runtime: Runtime, program: str) -> Sampler:
     engine = started(program)
     # A link, since a wrapper script would add a shell to each call.
     link = next(BIN / name for name in POOL if not (BIN / name).exists())
@@ -160,7 +176,7 @@ def through_engine(runtime: Runtime, program: str) -> Samples:
     yield partial(timed, partial(Spawner(), f"/usr/bin/{program}", *args))
 
 
-def workload(runtime: Runtime, script: str, files: int = 0) -> Samples:
+def workload(runtime: Runtime, script: str, files: int = 0) -> Sampler:
     """Timed inside the container, so that start-up does not count."""
     container = Container(runtime, image="debian")
     add_files(container, files)
@@ -196,6 +212,8 @@ SCENARIOS = [
     Scenario("v1", f"{LIFE}, cgroup v1", lifecycle, 4, cgroups="v1"),
     Scenario("memory", "Peak memory of run", peak_memory, 1, unit="MB", rounds=10),
     Scenario("podman-spec", f"{LIFE}, Podman's spec", partial(lifecycle, fixture="podman5-workspace"), 2.5),
+    Scenario("pod-spec", f"{LIFE}, Kubernetes' spec", in_pod, 2.5),
+    Scenario("systemd", f"{LIFE}, systemd (emulated)", partial(lifecycle, systemd=True), 1.5, rounds=20, in_guest=True),
     Scenario("rootless", f"{LIFE}, rootless", partial(lifecycle, user=OWNER, user_namespace=True), 1.5, user=OWNER),
     Scenario("userns", f"{LIFE}, user namespace", partial(lifecycle, user_namespace=True), 1.5),
     Scenario("run", "run", run, 2),
@@ -213,13 +231,13 @@ SCENARIOS = [
     Scenario("large-project", "A project of 50,000 files", partial(lifecycle, files=50_000), 2.5),
     Scenario("cold", "The binary not in the page cache", cold, 1, rounds=20),
     Scenario("limit", "Smallest memory limit that starts", smallest_limit, 1, cgroups=LIMITS, unit="MB", rounds=1),
-    Scenario("compile", "Compiling 20 C files", partial(workload, script=COMPILE), WITHIN_3_PERCENT, RUNC, rounds=15),
+    Scenario("compile", "Compiling 20 C files", partial(workload, script=COMPILE), WITHIN_3_PERCENT, RUNC, rounds=50),
     Scenario("git-status", "git status of 20,000 files, 5 times", partial(workload, script=GIT_STATUS, files=20_000),
-             WITHIN_3_PERCENT, RUNC, rounds=15),
-    Scenario("chromium", "A Chromium page load", partial(workload, script=PAGE_LOAD), WITHIN_3_PERCENT, RUNC, rounds=15),
-    Scenario("syscalls", "2 million system calls", partial(workload, script=SYSTEM_CALLS), WITHIN_3_PERCENT, RUNC, rounds=15),
-    Scenario("podman", "podman run --rm", partial(through_engine, program="podman"), 1, cgroups=LIMITS, rounds=20),
+             WITHIN_3_PERCENT, RUNC, rounds=120),
+    Scenario("chromium", "A Chromium page load", partial(workload, script=PAGE_LOAD), WITHIN_3_PERCENT, RUNC, rounds=80),
+    Scenario("syscalls", "2 million system calls", partial(workload, script=SYSTEM_CALLS), WITHIN_3_PERCENT, RUNC, rounds=20),
+    Scenario("podman", "podman run --rm", partial(through_engine, program="podman"), 1, cgroups=LIMITS),
     # Last, because its daemons stay.
-    Scenario("docker", "docker run --rm", partial(through_engine, program="docker"), 1, cgroups=LIMITS, rounds=20),
+    Scenario("docker", "docker run --rm", partial(through_engine, program="docker"), 1, cgroups=LIMITS),
 ]  # fmt: skip
 QUICK = ["v2", "v1", "memory"]
