@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import OFF, execute, wait_until
+from lab import OFF, OWNER, ROOT, execute, wait_until
 from stress import crashes, probe
 from stress.subject import Subject, await_exit
 
@@ -38,8 +38,26 @@ def test_the_probe_notices_each_protection_that_is_missing(template, workdir):
         (workdir / written).unlink()
 
 
+@pytest.mark.parametrize("user", [ROOT, OWNER], ids=lambda user: user.name)
+def test_the_probe_notices_an_open_network(make_bundle, workdir, user):
+    template = crashes.make_template(make_bundle(user=user), workdir)
+    probe.connect(template)
+    subject = Subject(template, probe.PROBE)
+    report = subject.must("run", "--bundle", subject.path, subject.id)
+    assert probe.gaps(report, report, has_cgroup=user is ROOT) == ["sent a packet"]
+
+
+def test_a_rootless_container_and_its_network_helper_count_as_leftovers(make_bundle, workdir):
+    subject = Subject(crashes.make_template(make_bundle(user=OWNER), workdir, strict_network=True), SLEEP)
+    subject.start()
+    left = "\n".join(subject.leftovers())
+    assert "sleep" in left and "network-helper" in left and "@index" in left
+    assert subject.remove() == []
+
+
 @pytest.mark.parametrize("target", crashes.TARGETS, ids=lambda target: target.name)
-def test_a_sample_of_kills_and_failed_calls(template, target):
+def test_a_sample_of_kills_and_failed_calls(make_bundle, workdir, target):
+    template = crashes.make_template(make_bundle(user=target.user), workdir, target.strict_network)
     tally = crashes.sweep(template, target, most=10)
     assert tally.faults == []
     assert tally.kills and tally.failures

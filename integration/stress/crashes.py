@@ -6,11 +6,13 @@ import stat
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from lab import OWNER, Bundle, Project, execute
+from lab import OWNER, ROOT, Bundle, Project, execute
+from lab.host import User
 from stress import probe
-from stress.inject import Injection, Tracer, hit, injections
+from stress.inject import Injection, Landmark, Tracer, hit, injections
 from stress.subject import Subject, await_exit, faults_of, until
 
 SLEEP = ["sleep", "3600"]
@@ -111,18 +113,32 @@ def _contents(tree: Path) -> dict[str, object]:
 class Target:
     name: str
     play: Callable[[Bundle, Tracer], Trial]
-    child_at: str | None = None
+    child_at: Landmark | None = None
+    user: User = ROOT
+    strict_network: bool = False
 
+
+_CHILD, _GRANDCHILD, _HELPER = Landmark("prctl"), Landmark("setsid"), Landmark("execve", "/proc/self/exe")
 
 TARGETS = [
     Target("create", create),
-    Target("create-child", create, "prctl"),
+    Target("create-child", create, _CHILD),
     Target("start", start),
     Target("exec", exec_),
-    Target("exec-helper", exec_, "prctl"),
-    Target("exec-child", exec_, "setsid"),
+    Target("exec-helper", exec_, _CHILD),
+    Target("exec-child", exec_, _GRANDCHILD),
     Target("delete", delete),
     Target("apply", apply),
+    Target("rootless-create", create, user=OWNER),
+    Target("rootless-create-child", create, _CHILD, OWNER),
+    Target("rootless-exec", exec_, user=OWNER),
+    Target("rootless-exec-helper", exec_, _CHILD, OWNER),
+    Target("rootless-exec-child", exec_, _GRANDCHILD, OWNER),
+    Target("rootless-delete", delete, user=OWNER),
+    Target("network-create", create, strict_network=True),
+    Target("network-helper", create, _HELPER, strict_network=True),
+    Target("network-delete", delete, strict_network=True),
+    Target("rootless-network-helper", create, _HELPER, OWNER, strict_network=True),
 ]
 
 
@@ -137,9 +153,12 @@ class Tally:
     faults: list[str] = field(default_factory=list)
 
 
-def make_template(bundle: Bundle, workdir: Path) -> Bundle:
+def make_template(bundle: Bundle, workdir: Path, strict_network: bool = False) -> Bundle:
     project, data = Project(workdir / "project"), Project(workdir / "data")
     probe.prepare(bundle, project, data)
+    if strict_network:
+        probe.connect(bundle)
+        bundle.flags += ["--set", "network=strict"]
     return bundle
 
 
@@ -150,7 +169,8 @@ def sweep(template: Bundle, target: Target, most: int | None = None, workers: in
         undisturbed = target.play(template, recorder := Tracer(target.child_at, None))
         assert not undisturbed.faults + undisturbed.subject.remove()
         trace, reference = recorder.finish(), undisturbed.output
-    assert not reference or not probe.gaps(reference, reference), (probe.gaps(reference, reference), reference)
+    gaps = partial(probe.gaps, reference=reference, has_cgroup=not target.user.uid)
+    assert not reference or not gaps(reference), (gaps(reference), reference)
     planned = injections(trace, ERROR)
     # An odd step takes kills and failures alike.
     planned = planned[:: (len(planned) // most) | 1] if most else planned
@@ -161,7 +181,7 @@ def sweep(template: Bundle, target: Target, most: int | None = None, workers: in
         with faults_of(faults):
             trial = target.play(template, tracer)
             ran = probe.has_run(trial.output)
-            faults += trial.faults + (probe.gaps(trial.output, reference) if ran else [])
+            faults += trial.faults + (gaps(trial.output) if ran else [])
             faults += ["the runtime panicked"] if "panicked at src/" in trial.output else []
             faults += trial.subject.remove()
             struck = hit(tracer.finish(), injection)

@@ -33,11 +33,18 @@ class Injection:
         return f"{self.call}:{self.effect}:when={self.nth}"
 
 
+@dataclass(frozen=True)
+class Landmark:
+    """A call that the wanted child makes early, and its ancestors never."""
+
+    call: str
+    on_path: str | None = None
+
+
 class Tracer:
     """Traces one process of one command. Without an injection it only records."""
 
-    def __init__(self, child_at: str | None, injection: Injection | None) -> None:
-        """`child_at` is a call that the wanted child makes early, and its ancestors never."""
+    def __init__(self, child_at: Landmark | None, injection: Injection | None) -> None:
         self._child_at = child_at
         self._injection = injection
         self._attached: Call | None = None
@@ -50,20 +57,21 @@ class Tracer:
         if self._injection:
             options += ["-e", f"trace={self._injection.call}", "-e", f"inject={self._injection}"]
         if self._child_at:
-            command, child = self._begin_and_hold(subject, args)
+            command, child = self._begin_and_hold(subject, args, self._child_at)
             self._attached = Call(["strace", *options, "--detach-on=execve", "-p", str(child)], subject.env)
             until(lambda: self._attached and "attached" in self._attached.text, "strace to attach")
             os.kill(child, signal.SIGCONT)
         else:
-            command = subject.begin(*args, through=["strace", *options])
+            command = subject.begin(*args, through=["strace", "-u", subject.user.name, *options])
         command.wait()
         return command
 
-    def _begin_and_hold(self, subject: Subject, args: tuple[Word, ...]) -> tuple[Call, int]:
+    def _begin_and_hold(self, subject: Subject, args: tuple[Word, ...], at: Landmark) -> tuple[Call, int]:
         log = subject.path / "hold"
         log.touch()
-        rule = ["-e", f"trace={self._child_at}", "-e", f"inject={self._child_at}:signal=STOP:when=1"]
-        command = subject.begin(*args, through=["strace", "-D", "-f", "-qq", "-o", log, *rule])
+        rule = ["-e", f"trace={at.call}", "-e", f"inject={at.call}:signal=STOP:when=1"]
+        rule += ["-P", at.on_path] if at.on_path else []
+        command = subject.begin(*args, through=["strace", "-u", subject.user.name, "-D", "-f", "-qq", "-o", log, *rule])
         until(lambda: "stopped by SIGSTOP" in log.read_text(), "the child to stop")
         child = int(re.findall(r"(\d+) +--- stopped by", log.read_text())[0])
         holder = int(re.findall(r"TracerPid:\s*(\d+)", Path(f"/proc/{child}/status").read_text())[0])

@@ -12,10 +12,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import BIN, CGROUP, ROOT, Bundle
+from lab import BIN, CGROUP, Bundle
 from lab.host import Command, Word, words
 
-PATIENCE = 60
+PATIENCE = 30
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _serial = itertools.count()
 
@@ -80,13 +80,19 @@ class Subject:
         self.id = name or f"{template.id}-{next(_serial)}x"
         self.path = template.state_root.with_suffix(".bundles") / self.id
         self.state = template.state_root / self.id
-        self.env = ROOT.env
+        self.user = template.user
+        self.env = self.user.env
         self._prefix = words([program or BIN / template.runtime, "--root", template.state_root, *template.flags])
         self.spec = copy.deepcopy(template.spec)
         self.spec["root"]["path"] = str(template.rootfs)
-        self.spec["linux"]["cgroupsPath"] = f"{CGROUP}/{self.id}"
+        if self.user.uid:
+            # It has no cgroup to know its processes by.
+            self.spec["process"]["env"].append(f"SUBJECT={self.id}")
+        else:
+            self.spec["linux"]["cgroupsPath"] = f"{CGROUP}/{self.id}"
         self.spec["process"]["args"] = words(command)
         self.path.mkdir(parents=True, exist_ok=True)
+        os.chown(self.path, self.user.uid, self.user.uid)
         self.save()
         self.create = ["create", "--bundle", str(self.path), "--pid-file", str(self.path / "pid"), self.id]
 
@@ -94,6 +100,9 @@ class Subject:
         (self.path / "config.json").write_text(json.dumps(self.spec))
 
     def begin(self, *args: Word, through: Command = ()) -> Call:
+        """A program given as `through` starts as root, and must change to the user itself."""
+        if self.user.uid and not through:
+            through = ["setpriv", "--reuid", self.user.uid, "--regid", self.user.uid, "--init-groups"]
         return Call([*words(through), *self._prefix, *words(args)], self.env)
 
     def call(self, *args: Word, through: Command = ()) -> Outcome:
@@ -120,6 +129,8 @@ class Subject:
         return [place for place in places if any(os.path.exists(place / mark) for mark in marks)]
 
     def members(self) -> set[int]:
+        if self.user.uid:
+            return set(_processes(self.id))
         return {int(pid) for cgroup in self.cgroups() for pid in (cgroup / "cgroup.procs").read_text().split()}
 
     def remove(self) -> list[str]:
@@ -128,7 +139,8 @@ class Subject:
         return ([f"delete --force failed: {deleted.text}"] if deleted.code else []) + self.leftovers()
 
     def leftovers(self, look_at_processes: bool = True) -> list[str]:
-        paths = [self.state, Path("/run/construct-runc/@index") / self.id, *self.cgroups()]
+        index = Path(self.env.get("XDG_RUNTIME_DIR", "/run"), "construct-runc/@index")
+        paths = [self.state, index / self.id, *self.cgroups()]
         found = [f"left {path}" for path in paths if os.path.lexists(path)]
         return found + (strays(self.id) if look_at_processes else [])
 
@@ -137,16 +149,22 @@ def strays(name: str) -> list[str]:
     """The mounts and processes that bear this name. A process that is on its way out gets a moment."""
     mounts = [f"left the mount {line}" for line in Path("/proc/self/mountinfo").read_text().splitlines() if name in line]
     deadline = time.monotonic() + 5
-    while (found := list(_processes(name))) and time.monotonic() < deadline:
+    while (found := _processes(name)) and time.monotonic() < deadline:
         time.sleep(0.01)
-    return mounts + found
+    return mounts + [f"left the process {line[:200]!r}" for line in found.values()]
 
 
-def _processes(name: str) -> Iterator[str]:
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError), open(f"/proc/{pid}/cmdline") as arguments, open(f"/proc/{pid}/cgroup") as cgroups:
-            if name in (line := arguments.read()) or name in cgroups.read():
-                yield f"left the process {line[:200]!r}"
+def _processes(name: str) -> dict[int, str]:
+    found = {}
+    for process in (Path("/proc", pid) for pid in os.listdir("/proc") if pid.isdigit()):
+        with suppress(OSError):
+            marks = [(process / file).read_text(errors="replace") for file in ("cmdline", "cgroup", "environ")]
+            if "network-helper" in marks[0]:
+                # Only its log tells whose it is.
+                marks += [os.readlink(link) for link in (process / "fd").iterdir()]
+            if any(name in mark for mark in marks):
+                found[int(process.name)] = marks[0]
+    return found
 
 
 @contextmanager
