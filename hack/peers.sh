@@ -1,5 +1,18 @@
 # shellcheck shell=bash
-# Recipes for `cached`: the runtimes that hack/bench compares with. Each leaves them in bin/.
+# The runtimes that hack/bench and hack/stress compare with. Each recipe for `cached` leaves them in bin/.
+
+# Names their directories in LAB_PEERS.
+prepare_peers() {
+    local peers
+    apt_install mmdebstrap patchelf time
+    peers=$(cached debian13)
+    export LAB_PEERS=${peers##*/}
+    # conda-forge's builds are newer.
+    if command -v micromamba >/dev/null; then
+        peers=$(cached conda)
+        LAB_PEERS+=" ${peers##*/}"
+    fi
+}
 
 # Debian 12's crun is old and fails on a cgroup v2 view, so take Debian 13's, with its own libraries.
 build_debian13() {
