@@ -9,7 +9,7 @@ from lab import AGENT
 
 WIDTH, LINE, GAP = 860, 16, 10
 # Where the bars start, their greatest length, and the right edges of the two columns of figures.
-LEFT, SPAN, OURS, THEIRS = 290, 390, 765, 844
+LEFT, SPAN, OURS, THEIRS = 340, 310, 772, 844
 # On a card of its own colour, so that it reads the same on a light and a dark page.
 CARD, INK, FAINT, RULE = "#ffffff", "#1f2328", "#59636e", "#d1d9e0"
 BARS = {"met": "#4ac26b", "missed": "#e3b341"}
@@ -36,7 +36,8 @@ def _legend(y: int) -> list[str]:
 
 def _line(row: Row, y: int, scale: float) -> list[str]:
     scenario = row.scenario
-    parts = [_text(LEFT - 52, y, scenario.title, "end"), _text(LEFT - 6, y, f"{row.ratio:.2f}x" if row.ratio else "-", "end", weight="bold")]
+    ratio = f"{row.ratio:.2f}x" if row.ratio else "-"
+    parts = [_text(LEFT - 52, y, scenario.title, "end"), _text(LEFT - 6, y, ratio, "end", weight="bold")]
     if row.ratio:
         parts.append(_box(LEFT, y - 9, row.ratio * scale, 10, BARS[row.verdict]))
     parts.append(_target(LEFT + scenario.target * scale, y))
@@ -48,7 +49,7 @@ def draw(rows: list[Row], caption: str) -> str:
     scale, y, lines = SPAN / longest, 16, []
     for peer, group in groupby(sorted(rows, key=lambda row: row.scenario.peer), lambda row: row.scenario.peer):
         y += GAP
-        lines += [_text(16, y, f"Times better than {peer}", weight="bold"), _text(OURS, y, AGENT, "end", weight="bold")]
+        lines += [_text(16, y, f"{peer}'s figure over ours: longer is better", weight="bold"), _text(OURS, y, AGENT, "end", weight="bold")]
         lines.append(_text(THEIRS, y, peer, "end", weight="bold"))
         for row in group:
             y += LINE

@@ -210,7 +210,6 @@ LIFE = "create + start + delete"
 SCENARIOS = [
     Scenario("v2", f"{LIFE}, cgroup v2", lifecycle, 2.5),
     Scenario("v1", f"{LIFE}, cgroup v1", lifecycle, 4, cgroups="v1"),
-    Scenario("memory", "Peak memory of run", peak_memory, 1, unit="MB", rounds=10),
     Scenario("podman-spec", f"{LIFE}, Podman's spec", partial(lifecycle, fixture="podman5-workspace"), 2.5),
     Scenario("pod-spec", f"{LIFE}, Kubernetes' spec", in_pod, 2.5),
     Scenario("systemd", f"{LIFE}, systemd (emulated)", partial(lifecycle, systemd=True), 1.5, rounds=20, in_guest=True),
@@ -230,6 +229,7 @@ SCENARIOS = [
     Scenario("host-5000", "A host with 5,000 mounts", partial(crowded_host, mounts=5000), 1, rounds=10),
     Scenario("large-project", "A project of 50,000 files", partial(lifecycle, files=50_000), 2.5),
     Scenario("cold", "The binary not in the page cache", cold, 1, rounds=20),
+    Scenario("memory", "Peak memory of run", peak_memory, 1, unit="MB", rounds=10),
     Scenario("limit", "Smallest memory limit that starts", smallest_limit, 1, cgroups=LIMITS, unit="MB", rounds=1),
     Scenario("compile", "Compiling 20 C files", partial(workload, script=COMPILE), WITHIN_3_PERCENT, RUNC, rounds=50),
     Scenario("git-status", "git status of 20,000 files, 5 times", partial(workload, script=GIT_STATUS, files=20_000),
