@@ -1,9 +1,9 @@
 //! Who runs the runtime, and with what standing on the host.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
+use std::{env, fs};
 
 use rustix::process::geteuid;
 
@@ -25,10 +25,21 @@ pub fn in_user_namespace() -> bool {
 
 /// Whether an ordinary user runs us, directly or through an engine's user namespace.
 ///
-/// Root of a system container is not one: its environment names it `root`.
+/// Root of a system container is not one: its environment names it `root`. Podman and services
+/// name nobody, but only a rootless one has a runtime directory.
 pub fn is_rootless() -> bool {
-    !is_root()
-        || (in_user_namespace() && std::env::var_os("USER").is_none_or(|user| user != "root"))
+    let is_users_environment = || match env::var_os("USER") {
+        Some(user) => user != "root",
+        None => path_from_env("XDG_RUNTIME_DIR").is_some(),
+    };
+    !is_root() || (in_user_namespace() && is_users_environment())
+}
+
+/// A path that is not absolute counts as unset, as the XDG specification has it.
+pub fn path_from_env(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
 }
 
 /// The caller's uid outside the engine's user namespace.

@@ -1,23 +1,16 @@
 //! Where the configuration, the state and what outlives a container are kept.
 
-use std::env;
 use std::path::PathBuf;
 
-use crate::caller;
+use crate::caller::{self, path_from_env};
 
 const NAME: &str = "construct-runc";
 
 pub const SYSTEM_CONFIG: &str = "/etc/construct-runc/config.toml";
 
-fn absolute_from_env(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable)
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-}
-
 fn users_own(variable: &str, in_home: &str) -> Option<PathBuf> {
-    absolute_from_env(variable)
-        .or_else(|| Some(absolute_from_env("HOME")?.join(in_home)))
+    path_from_env(variable)
+        .or_else(|| Some(path_from_env("HOME")?.join(in_home)))
         .or_else(|| Some(caller::home()?.join(in_home)))
         .map(|base| base.join(NAME))
 }
@@ -25,7 +18,7 @@ fn users_own(variable: &str, in_home: &str) -> Option<PathBuf> {
 /// The default `--root`. It does not survive a reboot.
 pub fn runtime() -> PathBuf {
     if caller::is_rootless() {
-        return absolute_from_env("XDG_RUNTIME_DIR")
+        return path_from_env("XDG_RUNTIME_DIR")
             .map(|base| base.join(NAME))
             .unwrap_or_else(|| format!("/tmp/{NAME}-{}", caller::host_uid()).into());
     }
@@ -34,7 +27,7 @@ pub fn runtime() -> PathBuf {
 
 /// Reports and kept changes.
 pub fn data() -> PathBuf {
-    absolute_from_env("CONSTRUCT_RUNC_DATA").unwrap_or_else(|| {
+    path_from_env("CONSTRUCT_RUNC_DATA").unwrap_or_else(|| {
         if caller::is_rootless() {
             users_own("XDG_DATA_HOME", ".local/share").unwrap_or_else(|| runtime().join("@data"))
         } else {

@@ -74,7 +74,7 @@ pub fn carry_out(plan: &Plan, target: &Target, site: &Site, unchanged: &str) -> 
         .any(|change| matches!(change, Change::Edit { .. }));
     if let Some(command) = target
         .engine
-        .reload_command(site)
+        .reload_command(site, plan.needs_restart)
         .filter(|_| writes && edits_config)
     {
         print(format_args!("Now run: {command}"))?;

@@ -42,7 +42,7 @@ fn registration(engine: Engine) -> Result<Finding> {
     let site = Site::new(engine, None, None)?;
     let sudo = if site.user.is_some() { "" } else { "sudo " };
     let reload = engine
-        .reload_command(&site)
+        .reload_command(&site, false)
         .map(|command| format!(", then `{command}`"));
     let remedy = format!(
         "run `{sudo}construct-runc install {}`{}",

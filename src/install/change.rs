@@ -19,6 +19,8 @@ pub struct Plan {
     pub changes: Vec<Change>,
     /// What the user must know or do.
     pub notes: Vec<String>,
+    /// The engine would not notice the changes in a reload.
+    pub needs_restart: bool,
 }
 
 pub enum Change {

@@ -105,6 +105,14 @@ impl Config for Docker {
             let text = self
                 .without_ours()
                 .with_context(|| self.file.is_invalid())?;
+            if json::get(&text, &[], RUNTIMES)?.is_none() {
+                plan.needs_restart = true;
+                plan.notes.push(
+                    "with no `runtimes` left, Docker keeps our names until it restarts, \
+                     which stops its containers unless live-restore is on"
+                        .into(),
+                );
+            }
             self.file.update(Some(text), plan);
         }
         Ok(())

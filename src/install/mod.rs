@@ -63,14 +63,17 @@ impl Engine {
     }
 
     /// The command that makes the engine read its config again. Podman needs none.
-    pub fn reload_command(self, site: &Site) -> Option<&'static str> {
-        match self {
-            Self::Docker if site.user.is_some() => Some("systemctl --user reload docker"),
-            Self::Docker => Some("sudo systemctl reload docker"),
-            Self::Podman => None,
-            Self::Containerd => Some("sudo systemctl restart containerd"),
-            Self::Crio => Some("sudo systemctl restart crio"),
-        }
+    pub fn reload_command(self, site: &Site, needs_restart: bool) -> Option<String> {
+        let verb = match self {
+            Self::Podman => return None,
+            Self::Docker if !needs_restart => "reload",
+            _ => "restart",
+        };
+        let systemctl = match site.user {
+            Some(_) => "systemctl --user",
+            None => "sudo systemctl",
+        };
+        Some(format!("{systemctl} {verb} {}", self.name()))
     }
 
     fn load<'a>(self, site: &'a Site) -> Result<Box<dyn Config + 'a>> {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use toml_edit::{Array, Item};
 
 use super::drop_in::{self, HEADER, Layers, effective, quoted};
+use super::text::TomlFile;
 use super::{Config, NAMES, Plan, Runtime, Site};
 
 const SYSTEM_FILES: [&str; 2] = [
@@ -27,6 +28,22 @@ fn strings(list: &Item) -> Vec<&str> {
     values.filter_map(|value| value.as_str()).collect()
 }
 
+/// The list of runtimes with JSON logs, once `layers` are read. Each replaces it, unless that one
+/// or an earlier one has the item `{append = true}`.
+fn json_logs<'a>(mut names: Vec<&'a str>, layers: &'a [TomlFile]) -> Vec<&'a str> {
+    let mut appends = false;
+    for list in layers.iter().filter_map(|layer| layer.get(&JSON_LOGS)) {
+        let mut items = list.as_array().into_iter().flatten();
+        let asked = items.find_map(|item| item.as_inline_table()?.get("append")?.as_bool());
+        appends = asked.unwrap_or(appends);
+        if !appends {
+            names.clear();
+        }
+        names.extend(strings(list));
+    }
+    names
+}
+
 impl Config for Podman {
     fn registered(&self) -> Result<Vec<Runtime>> {
         Ok(drop_in::runtimes(
@@ -42,25 +59,19 @@ impl Config for Podman {
     }
 
     fn register(&self, runtimes: &[Runtime], plan: &mut Plan) -> Result<()> {
-        let earlier = effective(self.0.before_own(), &JSON_LOGS);
-        let mut others = earlier.map_or(DEFAULT_JSON_LOGS.into(), strings);
+        let mut others = json_logs(DEFAULT_JSON_LOGS.into(), self.0.before_own());
         others.retain(|name| !NAMES.contains(name));
-        let json_logs = Array::from_iter(others.into_iter().chain(NAMES));
-        let mut text = format!(
-            "{HEADER}\n[engine]\nruntime_supports_json = {json_logs}\n\n[engine.runtimes]\n"
-        );
+        let listed = Array::from_iter(others.into_iter().chain(NAMES));
+        let mut text =
+            format!("{HEADER}\n[engine]\nruntime_supports_json = {listed}\n\n[engine.runtimes]\n");
         for Runtime { name, path } in runtimes {
             text += &format!("{name} = [{}]\n", quoted(path));
         }
         self.0.own().file.update(Some(text), plan);
 
-        let later = self
-            .0
-            .after_own()
-            .iter()
-            .rev()
-            .find_map(|layer| Some((layer, layer.get(&JSON_LOGS)?)));
-        if let Some((layer, _)) = later.filter(|(_, list)| !strings(list).contains(&NAMES[0])) {
+        let later = self.0.after_own();
+        let last = later.iter().rfind(|layer| layer.get(&JSON_LOGS).is_some());
+        if let Some(layer) = last.filter(|_| !json_logs(NAMES.into(), later).contains(&NAMES[0])) {
             plan.notes.push(format!(
                 "{} replaces runtime_supports_json; add {} there, or Podman shows our errors less clearly",
                 layer.file.name.display(),

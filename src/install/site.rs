@@ -1,6 +1,5 @@
 //! Whose engine is set up, and under which root directory.
 
-use std::env;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
@@ -9,7 +8,8 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::Engine;
-use crate::{caller, files};
+use crate::caller::{self, path_from_env};
+use crate::files;
 
 /// Paths here are as the engine sees them. [`Site::locate`] finds them on this machine.
 pub struct Site {
@@ -25,17 +25,11 @@ pub struct User {
     config_home: PathBuf,
 }
 
-fn from_env(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable)
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-}
-
 impl User {
     fn current() -> Result<Self> {
-        let home = from_env("HOME").or_else(caller::home);
+        let home = path_from_env("HOME").or_else(caller::home);
         let home = home.context("find your home directory: set HOME")?;
-        let config_home = from_env("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
+        let config_home = path_from_env("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
         Ok(Self { home, config_home })
     }
 
@@ -43,7 +37,7 @@ impl User {
     fn has_rootless_docker(&self) -> bool {
         let own = ["docker/daemon.json", "systemd/user/docker.service"];
         own.iter().any(|file| self.config_home.join(file).exists())
-            || from_env("XDG_RUNTIME_DIR").is_some_and(|run| run.join("docker.sock").exists())
+            || path_from_env("XDG_RUNTIME_DIR").is_some_and(|run| run.join("docker.sock").exists())
     }
 }
 
