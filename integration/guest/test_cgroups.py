@@ -56,6 +56,7 @@ class TestDevices(cgroups.DeviceChecks):
 
 def test_limits_outlast_a_reload_and_the_unit_ends_with_the_container(scoped):
     limit(scoped, memory={"limit": 64 * MIB, "swap": 64 * MIB}, cpu={"quota": 50_000, "shares": 2048}, pids={"limit": 20})
+    limit(scoped, unified={"memory.oom.group": "1"})
     scoped.annotate("org.systemd.property.TimeoutStopSec", "7")
     scoped.start()
     # Engines do not repeat the flag.
@@ -63,6 +64,7 @@ def test_limits_outlast_a_reload_and_the_unit_ends_with_the_container(scoped):
     scoped.cli("update", "--pids-limit=25", scoped.id)
     systemctl(scoped, "daemon-reload")
     expected = {"memory.max": str(64 * MIB), "memory.swap.max": "0", "cpu.max": "50000 100000", "cpu.weight": "174", "pids.max": "25"}
+    expected["memory.oom.group"] = "1"
     assert {file: value(scoped, file) for file in expected} == expected
     assert [shown(scoped, name) for name in ("TasksMax", "MemorySwapMax", "TimeoutStopUSec")] == ["25", "0", "7s"]
     scoped.cli("delete", "--force", scoped.id)

@@ -192,3 +192,10 @@ def test_podman_checkpoints_and_restores(podman):
     podman.cli("container", "checkpoint", container.name)
     podman.cli("container", "restore", container.name)
     container.exec("touch /tmp/step; until grep 2 /tmp/count; do sleep 0.1; done")
+
+
+@pytest.mark.slow
+def test_podman_leaves_a_checkpointed_container_running(podman):
+    container = podman.start(COUNTER, runtime=runtime_with(*KEEPABLE))
+    podman.cli("container", "checkpoint", "--leave-running", container.name)
+    container.exec("touch /tmp/step; until grep 1 /tmp/count; do sleep 0.1; done")

@@ -121,3 +121,15 @@ def test_with_audit_off_nothing_is_logged_and_denials_says_so(bundle):
     result = bundle.cli("denials", bundle.id, check=False)
     assert (result.code, result.out) == (1, "") and "audit was off" in result.err
     assert "type=1326" not in execute(["dmesg"]).out
+
+
+@pytest.mark.backports
+def test_a_restored_container_gets_its_denials(bundle):
+    bundle.runtime = STRICT
+    bundle.flags = ["--set", "landlock=off", "--set", "map_owner=false"]
+    bundle.save("until [ -e /tmp/go ]; do sleep 0.1; done; unshare -U true || sleep 3600")
+    null = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+    for words in ["run", "--detach"], ["checkpoint"], ["restore", "--detach"]:
+        subprocess.run(bundle.argv(*words, bundle.id), cwd=bundle.path, check=True, **null)
+    (bundle.rootfs / "tmp/go").touch()
+    wait_until(lambda: bundle_counts(bundle) == {"unshare by unshare": 1}, "the denial")

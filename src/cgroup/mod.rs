@@ -32,6 +32,7 @@ use layout::Version;
 use limits::Pairs;
 use settings::Setting;
 use systemd::Unit;
+pub use systemd::parse_property;
 pub use watch::{Event, Watch};
 
 /// What the spec and the command line ask of the cgroup.

@@ -35,7 +35,7 @@ pub fn run() -> Result<ExitCode> {
             "netDevices": enabled
         },
         "annotations": {"construct-runc.version": env!("CARGO_PKG_VERSION")},
-        "potentiallyUnsafeConfigAnnotations": ["construct.", "org.systemd.property."]
+        "potentiallyUnsafeConfigAnnotations": ["construct.", "org.criu.config", "org.systemd.property."]
     });
     super::print(serde_json::to_string_pretty(&features)?)
 }

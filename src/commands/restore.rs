@@ -28,6 +28,9 @@ pub struct Args {
     /// Leave the container's orphaned processes to the host's init
     #[arg(long)]
     no_subreaper: bool,
+    // containerd writes `-no-subreaper` with one dash, which reads as `-n` with a value.
+    #[arg(short = 'n', hide = true, value_parser = ["o-subreaper"])]
+    no_subreaper_with_one_dash: Option<String>,
     /// Ignored: CRIU always uses pivot_root
     #[arg(long)]
     no_pivot: bool,
@@ -37,7 +40,8 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     validate_id(&args.id)?;
-    if !args.detach && !args.no_subreaper {
+    let no_subreaper = args.no_subreaper || args.no_subreaper_with_one_dash.is_some();
+    if !args.detach && !no_subreaper {
         nix::sys::prctl::set_child_subreaper(true)?;
     }
     let mut config = Config::load(&args.bundle)?;

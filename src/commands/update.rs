@@ -90,9 +90,7 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     let mut container = Container::open(&global.root(), &args.id)?;
     // Before the lock, since the input may be slow to come.
     let resources = match args.resources.as_deref() {
-        Some(path) if path == Path::new("-") => read(io::stdin()).context("read standard input")?,
-        Some(path) => (File::open(path).map_err(Into::into).and_then(read))
-            .with_context(|| format!("read {}", path.display()))?,
+        Some(path) => from_file(path, &container.state.oci_version)?,
         None => from_flags(&args)?,
     };
     container.lock()?;
@@ -108,8 +106,19 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn read(source: impl io::Read) -> Result<LinuxResources> {
-    lenient::parse(&files::read_all(source, MAX_RESOURCES_SIZE)?)
+/// The engine that writes it also wrote the container's spec, in `oci_version`.
+fn from_file(path: &Path, oci_version: &str) -> Result<LinuxResources> {
+    fn read(source: impl io::Read) -> Result<LinuxResources> {
+        lenient::parse(&files::read_all(source, MAX_RESOURCES_SIZE)?)
+    }
+    let mut resources = if path == Path::new("-") {
+        read(io::stdin()).context("read standard input")?
+    } else {
+        (File::open(path).map_err(Into::into).and_then(read))
+            .with_context(|| format!("read {}", path.display()))?
+    };
+    spec::drop_unset_pids_limit(&mut resources, oci_version);
+    Ok(resources)
 }
 
 fn from_flags(args: &Args) -> Result<LinuxResources> {

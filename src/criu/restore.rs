@@ -17,6 +17,7 @@ use super::protections::{Protections, ensure_keepable};
 use super::rpc::Criu;
 use super::{DESCRIPTORS, Directories, EXTERNAL_NAMESPACES, Options, mounts, text};
 use crate::cgroup::Cgroup;
+use crate::explain::audit::Mark;
 use crate::files::{self, FileId};
 use crate::host::Machine;
 use crate::init::Streams;
@@ -40,6 +41,9 @@ const JOINED_BY_PATH: [(Kind, &str); 5] = [
 pub struct Restore {
     #[command(flatten)]
     options: Options,
+    /// Restore TCP connections as closed
+    #[arg(long)]
+    tcp_close: bool,
     /// The LSM profile to restore under
     #[arg(long, value_name = "TYPE:NAME")]
     lsm_profile: Option<String>,
@@ -53,13 +57,20 @@ pub fn restore(
     request: &Request,
     restore: &Restore,
     mut config: Config,
-    hardening: Option<(Hardening, Machine)>,
+    mut hardening: Option<(Hardening, Machine)>,
 ) -> Result<Created> {
+    if let Some((ours, _)) = &mut hardening {
+        launch::replace_stock_profile(&mut config.process, &mut ours.policy);
+    }
     let hardened = hardening
         .as_ref()
         .map(|(ours, machine)| (ours, machine as &dyn Host));
     let mut plan = ProcessPlan::new(config.process.clone(), &config, hardened)?;
-    let hardening = hardened.map(|(ours, _)| ours);
+    let mut hardening = hardening.map(|(ours, _)| ours);
+    if let Some(ours) = &mut hardening {
+        ours.first_process = plan.terms.clone();
+    }
+    let hardening = hardening.as_ref();
     ensure_keepable(&config, hardening)?;
     let (streams, mut foreground) = request.attachment.streams(&plan.process, request.detach)?;
     let state = launch::initial_state(request.id, &config, hardening, &plan, &streams);
@@ -111,16 +122,19 @@ impl Revival<'_> {
         // The first process becomes our child, so that an engine's reaper inherits it.
         task.rst_sibling = Some(true);
         task.evasive_devices = Some(true);
+        task.tcp_close = self.restore.tcp_close.then_some(true);
         task.lsm_profile = non_empty(&self.restore.lsm_profile).map(Into::into);
         task.lsm_mount_context = non_empty(&self.restore.lsm_mount_context).map(Into::into);
         let namespaces = self.join_namespaces(&mut task)?;
 
+        let mark = Mark::begin(self.hardening.map(|ours| &ours.policy));
         let (criu, directories) = self.start_criu(namespaces)?;
+        let criu_pid = criu.pid();
         directories.name_in(&mut task);
         let unfinished = self.container.short_path(SOCKET_WHILE_CREATING);
         File::create(&unfinished)?;
-        self.admit(criu.pid())?;
-        task.cg_root = cgroups_of(criu.pid())?;
+        self.admit(criu_pid)?;
+        task.cg_root = cgroups_of(criu_pid)?;
         task.ext_mnt = mounts::for_restore(&self.config, &self.container.cgroup()?.view())?;
 
         let mut init = None;
@@ -133,9 +147,10 @@ impl Revival<'_> {
                     ("setup-namespaces", _) => self.set_up_namespaces(stage.pid()),
                     ("orphan-pts-master", Some(master)) => self.hand_over_terminal(master),
                     // The processes are whole, and have not run yet.
-                    ("post-restore", _) => self
-                        .record(stage.pid(), &restrictions)
-                        .map(|it| init = Some(it)),
+                    ("post-restore", _) => {
+                        init = Some(self.record(stage.pid(), &restrictions)?);
+                        mark.map_or(Ok(()), |mark| self.mark_processes(mark, criu_pid))
+                    }
                     _ => Ok(()),
                 }
             },
@@ -297,6 +312,19 @@ impl Revival<'_> {
         self.container.save()?;
         self.request.attachment.announce(&init, "standard")?;
         Ok(init)
+    }
+
+    /// For `denials`. CRIU restores each process's login uid, which gives it a new audit session.
+    fn mark_processes(&self, mark: Mark, criu: i32) -> Result<()> {
+        let restored = self.container.cgroup()?.pids()?;
+        for pid in restored.into_iter().filter(|pid| *pid != criu) {
+            let own = fs::read_to_string(format!("/proc/{pid}/sessionid")).ok();
+            let own = own.and_then(|text| text.trim().parse().ok());
+            // Without a login uid there is no session, and the mark goes by the pid.
+            let session = mark.session.and(own).filter(|id| *id != u32::MAX);
+            Mark { session, ..mark }.save(&self.container.directory, pid);
+        }
+        Ok(())
     }
 }
 

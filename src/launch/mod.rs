@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::Process;
 
+pub use apparmor::replace_stock_profile;
 pub use assist::within;
 pub use create::{Created, Request, create, initial_state, run_runtime_hooks};
 pub use destroy::{abandon, destroy, kill_all, stop};

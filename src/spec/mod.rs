@@ -4,21 +4,21 @@ mod example;
 pub mod lenient;
 pub mod mount;
 pub mod process;
+mod validate;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use libcontainer::validator::Validator;
 use oci_spec::runtime::{
-    Hooks, Linux, LinuxIdMapping, LinuxNamespaceType, MemoryPolicyModeType, Process, Spec,
+    Hooks, Linux, LinuxIdMapping, LinuxNamespaceType, LinuxResources, Process, Spec,
 };
 use serde::{Deserialize, Serialize};
 
 pub use example::example;
 pub use mount::Mount;
 
-use crate::cgroup::notation::parse_cpu_list;
 use crate::{caller, files};
 
 pub const OCI_VERSION: &str = "1.3.0";
@@ -75,6 +75,16 @@ pub fn outside_id(id: u32, mappings: &Option<Vec<LinuxIdMapping>>) -> u32 {
     mapped.unwrap_or(id)
 }
 
+/// Before runtime-spec 1.3, a `pids.limit` of 0 meant none. Podman 4 and 5 send it for "unlimited".
+pub fn drop_unset_pids_limit(resources: &mut LinuxResources, oci_version: &str) {
+    let is_older = ["1.0.", "1.1.", "1.2."]
+        .iter()
+        .any(|older| oci_version.starts_with(older));
+    if is_older && resources.pids().is_some_and(|pids| pids.limit() == 0) {
+        resources.set_pids(None);
+    }
+}
+
 impl Config {
     pub fn load(bundle: &Path) -> Result<Self> {
         let path = bundle.join(FILE_NAME);
@@ -98,6 +108,11 @@ impl Config {
         let mounts = spec.mounts_mut().take().unwrap_or_default();
         Validator::validate_spec(&spec, false)?;
         let root = spec.root_mut().take().context("`root` is missing")?;
+        // It would otherwise mean the bundle itself.
+        ensure!(
+            !root.path().as_os_str().is_empty(),
+            "`root.path` is missing"
+        );
         let mut config = Self {
             oci_version: spec.version().clone(),
             bundle: bundle.into(),
@@ -111,23 +126,10 @@ impl Config {
             hostname: spec.hostname_mut().take(),
             domainname: spec.domainname_mut().take(),
         };
-        let linux = &config.linux;
-        let device_rules = linux
-            .resources()
-            .as_ref()
-            .map_or(0, |resources| items(resources.devices()).len());
-        for (what, count) in [
-            ("mounts", mounts.len()),
-            ("devices", items(linux.devices()).len()),
-            ("device rules", device_rules),
-        ] {
-            ensure!(
-                count <= LONGEST_LIST,
-                "more than the limit of {LONGEST_LIST} {what}"
-            );
+        if let Some(resources) = config.linux.resources_mut() {
+            drop_unset_pids_limit(resources, &config.oci_version);
         }
-        process::validate(&config.process)?;
-        config.validate_linux()?;
+        validate::config(&config, mounts.len())?;
         for mount in &mounts {
             let parsed = Mount::new(mount, &config)
                 .with_context(|| format!("mount at {}", mount.destination().display()))?;
@@ -158,46 +160,5 @@ impl Config {
                     .with_context(|| format!("linux.rootfsPropagation {name:?} is not supported"))
             })
             .transpose()
-    }
-
-    fn validate_linux(&self) -> Result<()> {
-        self.root_propagation()?;
-        if self.namespace(LinuxNamespaceType::User) == Namespace::New {
-            ensure!(
-                !items(self.linux.uid_mappings()).is_empty()
-                    && !items(self.linux.gid_mappings()).is_empty(),
-                "a new user namespace needs linux.uidMappings and linux.gidMappings"
-            );
-        }
-        let has_label = non_empty(self.process.selinux_label()).is_some();
-        ensure!(
-            !has_label || Path::new("/sys/fs/selinux/enforce").exists(),
-            "process.selinuxLabel is set, but SELinux is disabled or not supported"
-        );
-        if let Some(policy) = self.linux.memory_policy() {
-            let nodes = parse_cpu_list(policy.nodes().as_deref().unwrap_or_default())
-                .context("invalid memory policy nodes")?;
-            let takes_none = matches!(
-                policy.mode(),
-                MemoryPolicyModeType::MpolDefault | MemoryPolicyModeType::MpolLocal
-            );
-            ensure!(
-                !takes_none || nodes.is_empty(),
-                "memory policy mode requires 0 nodes but got {}",
-                nodes.len()
-            );
-        }
-        if let Some(personality) = self.linux.personality()
-            && let Some(flag) = items(personality.flags()).first()
-        {
-            bail!("linux.personality flag {flag:?} is not supported");
-        }
-        for device in items(self.linux.devices()) {
-            ensure!(
-                files::clean(device.path()).parent().is_some(),
-                "a device in linux.devices has no path"
-            );
-        }
-        Ok(())
     }
 }

@@ -44,7 +44,15 @@ pub fn validate(process: &Process) -> Result<()> {
             _ => {}
         }
     }
-    for limit in items(process.rlimits()) {
+    let limits = items(process.rlimits());
+    for (index, limit) in limits.iter().enumerate() {
+        ensure!(
+            limits[..index]
+                .iter()
+                .all(|earlier| earlier.typ() != limit.typ()),
+            "process.rlimits lists {} twice",
+            limit.typ()
+        );
         ensure!(
             limit.soft() <= limit.hard(),
             "process.rlimits: the soft {} is above the hard one",

@@ -8,11 +8,12 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use oci_spec::runtime::{LinuxDeviceCgroup, LinuxDeviceType};
 
 use super::layout::Version;
 use super::{Cgroup, Request, files};
+use crate::spec::non_empty;
 use crate::sys::bpf;
 
 /// The values are the kernel's `BPF_DEVCG_DEV_*`.
@@ -120,8 +121,9 @@ impl DeviceRules {
     }
 
     fn apply_spec(&mut self, rule: &LinuxDeviceCgroup) -> Result<()> {
-        let access = rule.access().as_deref().unwrap_or_default();
-        ensure!(!access.is_empty(), "device access cannot be empty");
+        // The spec lets a rule leave it out, and gives that no meaning. Only a denial can take "all".
+        let access = non_empty(rule.access()).or((!rule.allow()).then_some("rwm"));
+        let access = access.context("device access cannot be empty")?;
         let kind = match rule.typ().unwrap_or_default() {
             LinuxDeviceType::B => Kind::Block,
             LinuxDeviceType::C => Kind::Char,

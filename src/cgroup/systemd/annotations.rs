@@ -39,7 +39,7 @@ pub fn properties(request: &Request) -> Result<Vec<Property>> {
     ours.into_iter().map(parse).collect()
 }
 
-fn parse_property(name: &str, text: &str) -> Result<Property> {
+pub fn parse_property(name: &str, text: &str) -> Result<Property> {
     ensure!(
         name.len() >= 3 && name.chars().all(|it| it.is_ascii_alphabetic()),
         "a property's name has three or more letters and nothing else"

@@ -15,6 +15,7 @@ use super::Request;
 use super::devices::DeviceRules;
 use super::layout::Version;
 use super::settings::Setting;
+pub use annotations::parse_property;
 use bus::{Endpoint, Manager, Refusal};
 
 type Property = (String, Variant<'static>);
@@ -121,7 +122,9 @@ impl Unit {
             all.push(property("Wants", vec![self.slice.clone()]));
         }
         all.extend(annotations::properties(request)?);
-        all.extend(properties::of_limits(limits, &mut manager)?);
+        let mut of_limits = properties::of_limits(limits)?;
+        of_limits.extend(properties::of_oom_group(limits).filter(|_| self.is_scope()));
+        all.extend(properties::known_to(&mut manager, of_limits)?);
         if !request.rootless {
             all.extend(properties::of_devices(&DeviceRules::new(request)?));
         }
@@ -154,7 +157,7 @@ impl Unit {
     /// Tells systemd of new limits, or it would put the old ones back on its next reload.
     pub fn set(&self, limits: &[Setting]) -> Result<()> {
         let mut manager = Manager::connect(&self.endpoint)?;
-        let properties = properties::of_limits(limits, &mut manager)?;
+        let properties = properties::known_to(&mut manager, properties::of_limits(limits)?)?;
         if !properties.is_empty() {
             manager
                 .call("SetUnitProperties", &(&self.name, true, properties))

@@ -28,13 +28,27 @@ const AMOUNTS: [(&str, &str); 10] = [
     ("blkio.weight", "BlockIOWeight"),
 ];
 
-pub fn of_limits(settings: &[Setting], manager: &mut Manager) -> Result<Vec<Property>> {
+pub fn of_limits(settings: &[Setting]) -> Result<Vec<Property>> {
     let mut properties = Vec::new();
     for setting in settings {
         let converted = convert(setting, settings)
             .with_context(|| format!("invalid value {:?} for {}", setting.value, setting.file));
         properties.extend(converted?);
     }
+    Ok(properties)
+}
+
+/// systemd derives `memory.oom.group` from this, and takes it only when the unit starts.
+pub fn of_oom_group(settings: &[Setting]) -> Option<Property> {
+    let is_on = |it: &Setting| it.file == "memory.oom.group" && it.value.trim() == "1";
+    settings
+        .iter()
+        .any(is_on)
+        .then(|| property("OOMPolicy", "kill"))
+}
+
+/// Leaves out what is too new for this systemd.
+pub fn known_to(manager: &mut Manager, mut properties: Vec<Property>) -> Result<Vec<Property>> {
     // Most containers have none of the newer properties, and save the round trip.
     if properties.iter().any(|it| first_release(it) > 0) {
         let version = manager.property("Version")?;
@@ -51,6 +65,7 @@ fn first_release((name, value): &Property) -> u32 {
         "CPUQuotaPeriodUSec" => 242,
         "AllowedCPUs" | "AllowedMemoryNodes" => 244,
         "CPUWeight" if *value == 0u64.into() => 252,
+        "OOMPolicy" => 253,
         _ => 0,
     }
 }
@@ -175,5 +190,12 @@ mod tests {
         );
         assert_eq!(converted("io.bfq.weight", "7:0 300"), []);
         assert_eq!(converted("memory.oom.group", "1"), []);
+    }
+
+    #[test]
+    fn an_oom_group_becomes_a_policy() {
+        let policy = |value| of_oom_group(&[Setting::new("memory.oom.group", value)]);
+        assert_eq!(policy("1"), Some(property("OOMPolicy", "kill")));
+        assert_eq!(policy("0"), None);
     }
 }
