@@ -186,13 +186,19 @@ def test_no_descriptor_reaches_the_container(bundle, outside):
     assert sorted(fd.name for fd in held.iterdir()) == ["0", "1", "2"]
 
 
-def test_the_binary_that_a_container_can_name_is_not_writable(bundle, workdir):
+@pytest.mark.parametrize("starts", [1, 2], ids=["sealed in place", "started over"])
+def test_the_binary_that_a_container_can_name_is_not_writable(bundle, workdir, starts):
     bundle.runtime = shutil.copy(BIN / bundle.runtime, workdir)
     digest = lambda: hashlib.sha1(Path(bundle.runtime).read_bytes()).digest()
     before = digest()
     bundle.save(["true"])
-    bundle.cli("create", bundle.id)
-    handle = os.open(f"/proc/{bundle.state()['pid']}/exe", os.O_PATH)
+    # As on a kernel that cannot change a running process's executable.
+    refusal = ["-e", "inject=prctl:error=EINVAL:when=1"] if starts == 2 else []
+    bundle.cli("create", bundle.id, before=["strace", "-o", workdir / "trace", *refusal])
+    assert len(re.findall("^execve", (workdir / "trace").read_text(), re.M)) == starts
+    pid = bundle.state()["pid"]
+    assert bundle.runtime not in Path(f"/proc/{pid}/maps").read_text()
+    handle = os.open(f"/proc/{pid}/exe", os.O_PATH)
     bundle.cli("delete", bundle.id)
     # Nothing runs it now, so only the seal is in the way.
     with pytest.raises(OSError, match="Read-only|not permitted"), open(f"/proc/self/fd/{handle}", "ab", 0) as binary:

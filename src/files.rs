@@ -116,11 +116,16 @@ fn link_to(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
+/// Opens for reading what `handle` names.
+pub fn reopen(handle: impl AsFd) -> io::Result<File> {
+    File::open(link_to(&handle))
+}
+
 /// Reads the regular file that `handle` names.
 pub fn read_handle(handle: impl AsFd, limit: u64) -> Result<Vec<u8>> {
     let stat = rustix::fs::fstat(&handle)?;
     ensure!(kind(&stat) == FileType::RegularFile, "not a regular file");
-    read_all(File::open(link_to(&handle))?, limit)
+    read_all(reopen(handle)?, limit)
 }
 
 /// Reads a file that the user named, which may be a pipe that has a writer.

@@ -46,7 +46,7 @@ impl Cgroup {
 }
 
 fn send(pid: i32, signal: i32) -> Result<()> {
-    match sys::kill::kill(pid, signal) {
+    match sys::process::kill(pid, signal) {
         Err(Errno::ESRCH) => Ok(()),
         sent => sent.with_context(|| format!("send signal {signal} to process {pid}")),
     }

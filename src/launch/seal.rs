@@ -2,19 +2,22 @@
 //!
 //! Our child becomes the container's process, and could be made to hand it `/proc/self/exe`.
 
+use std::convert::Infallible;
 use std::ffi::{CString, OsString};
 use std::fs::{self, File};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use rustix::fs::{CWD, MemfdFlags, SealFlags, StatVfsMountFlags};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
-use crate::caller;
 use crate::sys::mount::{Change, change};
+use crate::{caller, files, sys};
 
 const OWN_BINARY: &str = "/proc/self/exe";
 const SEALS: SealFlags = SealFlags::SEAL
@@ -22,23 +25,34 @@ const SEALS: SealFlags = SealFlags::SEAL
     .union(SealFlags::GROW)
     .union(SealFlags::WRITE);
 
-/// Returns if the binary is out of reach. Otherwise the program starts over, from a sealed view.
+/// Returns only with the binary out of reach. The program may have to start over for that.
 pub fn ensure() -> Result<()> {
-    let start_over = || -> Result<()> {
+    let seal = || -> Result<()> {
         if is_out_of_reach()? {
             return Ok(());
         }
         let sealed = read_only_view().or_else(|_| sealed_copy())?;
-        let to_c = |text: OsString| CString::new(text.into_vec());
-        let arguments = std::env::args_os()
-            .map(to_c)
-            .collect::<Result<Vec<_>, _>>()?;
-        let variables =
-            std::env::vars_os().map(|(name, value)| to_c([name, value].join("=".as_ref())));
-        let env = variables.collect::<Result<Vec<_>, _>>()?;
-        match nix::unistd::fexecve(sealed, &arguments, &env)? {}
+        if switch_to(&sealed).is_ok() && is_out_of_reach()? {
+            return Ok(());
+        }
+        match start_over(sealed)? {}
     };
-    start_over().context("seal the runtime's binary")
+    seal().context("seal the runtime's binary")
+}
+
+/// A tenth of a container's start is saved where the kernel allows this.
+fn switch_to(sealed: &OwnedFd) -> Result<()> {
+    let opened = files::reopen(sealed)?;
+    let own = Stat::from_file("/proc/self/stat")?;
+    Ok(sys::executable::switch_to(opened.as_fd(), &own)?)
+}
+
+fn start_over(sealed: OwnedFd) -> Result<Infallible> {
+    let to_c = |text: OsString| CString::new(text.into_vec());
+    let arguments: Vec<_> = std::env::args_os().map(to_c).collect::<Result<_, _>>()?;
+    let variables = std::env::vars_os().map(|(name, value)| to_c([name, value].join("=".as_ref())));
+    let env: Vec<_> = variables.collect::<Result<_, _>>()?;
+    Ok(nix::unistd::fexecve(sealed, &arguments, &env)?)
 }
 
 fn is_out_of_reach() -> Result<bool> {

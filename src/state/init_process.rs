@@ -1,16 +1,17 @@
 //! The container's first process, told from a later one with the same pid by its start time.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 
-use crate::{files, sys};
+use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InitProcess {
@@ -27,15 +28,10 @@ pub struct Running {
 
 /// Whether the process is a zombie, and when it started.
 fn stat(pid: i32) -> Option<(bool, u64)> {
-    let file = std::fs::File::open(Path::new(&format!("/proc/{pid}/stat"))).ok()?;
-    let bytes = files::read_all(file, 4096).ok()?;
-    // The command's name comes first and may hold anything.
-    let after_name = bytes.rsplit(|byte| *byte == b')').next()?;
-    let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-    let has_exited = matches!(fields.next()?, "Z" | "X");
+    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
     // A leader that left through pthread_exit is a zombie while its threads live on.
-    let threads: u32 = fields.nth(16)?.parse().ok()?;
-    Some((has_exited && threads <= 1, fields.nth(1)?.parse().ok()?))
+    let has_exited = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
+    Some((has_exited, stat.starttime))
 }
 
 impl InitProcess {

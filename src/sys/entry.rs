@@ -1,7 +1,7 @@
 //! The program's entry, without the standard library's set-up.
 //!
 //! That reads `/proc/self/maps` and maps a signal stack, only to word the message for a
-//! stack overflow. A container's life starts this program four times.
+//! stack overflow. A container's life starts this program three times.
 
 use std::os::fd::IntoRawFd;
 use std::process::ExitCode;

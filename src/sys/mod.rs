@@ -4,7 +4,7 @@
 pub mod bpf;
 pub mod descriptors;
 pub mod entry;
-pub mod kill;
+pub mod executable;
 pub mod mount;
 pub mod net;
 pub mod process;

@@ -86,6 +86,15 @@ pub fn send_signal(pidfd: BorrowedFd, signal: i32) -> nix::Result<()> {
     .map(drop)
 }
 
+/// The same by pid. It signals one process, never a group.
+pub fn kill(pid: i32, signal: i32) -> nix::Result<()> {
+    if pid <= 0 {
+        return Err(Errno::EINVAL);
+    }
+    // SAFETY: the call takes two integers and touches no memory.
+    Errno::result(unsafe { libc::kill(pid, signal) }).map(drop)
+}
+
 /// Restores a signal's default action. An ignored signal stays ignored across `execve`.
 pub fn default_action(signal: nix::sys::signal::Signal) -> nix::Result<()> {
     // SAFETY: no handler is installed.
