@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use memchr::{memchr, memmem, memrchr};
-use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::Input;
+use regex_automata::meta::Regex;
+use regex_automata::util::syntax;
 
 use super::detect::{Findings, Span};
 use super::values::{self, Care};
@@ -24,16 +26,17 @@ pub struct Tokens(Regex);
 impl Tokens {
     pub fn new() -> Tokens {
         let any = PATTERNS.trim_end().replace('\n', "|");
-        let regex = RegexBuilder::new(&any).unicode(false).build();
+        let on_bytes = syntax::Config::new().unicode(false).utf8(false);
+        let regex = Regex::builder().syntax(on_bytes).build(&any);
         Tokens(regex.expect("the built-in patterns are valid"))
     }
 
     pub fn find(&self, findings: &mut Findings) {
         let text = findings.text;
         let mut from = 0;
-        while let Some(found) = self.0.find_at(text, from) {
+        while let Some(found) = self.0.find(Input::new(text).range(from..)) {
             from = found.end();
-            match found.as_bytes() {
+            match &text[found.range()] {
                 [b'-', ..] => private_key(findings, found.end()),
                 [b':', ..] => {
                     url_password(findings, found.range());
