@@ -21,6 +21,8 @@ INSTRUCTION_POINTER = 16 * 8
 ENTRY_POINT = 9  # in the auxiliary vector
 BREAKPOINT = 0xCC
 SHORTEST_PATTERN = 24
+# The short commands come first, so that they map none of the code that only the others run.
+GROUPS = [{"start"}, {"delete"}, {"create"}]
 
 _ptrace = ctypes.CDLL(None).ptrace
 _ptrace.argtypes = [ctypes.c_long] * 4
@@ -63,8 +65,8 @@ def exercise(runtime: machine.Runtime) -> None:
             container.call("delete", "--force", container.id)
 
 
-def trace(runtime: machine.Runtime, first_bytes: dict[int, int], entry: int) -> set[int]:
-    """The addresses of the functions that ran, in any descendant."""
+def trace(runtime: machine.Runtime, first_bytes: dict[int, int], entry: int) -> dict[int, int]:
+    """The address of each function that ran in any descendant, and the first of GROUPS that ran it."""
     if not (top := os.fork()):
         _ptrace(TRACEME, 0, 0, 0)
         os.kill(os.getpid(), signal.SIGSTOP)
@@ -73,7 +75,7 @@ def trace(runtime: machine.Runtime, first_bytes: dict[int, int], entry: int) -> 
     os.waitpid(top, 0)
     _ptrace(SET_OPTIONS, top, 0, FOLLOW_ALL)
     _ptrace(CONTINUE, top, 0, 0)
-    reached: set[int] = set()
+    reached: dict[int, int] = {}
     while True:
         pid, status = os.waitpid(-1, ANY_CHILD)
         if not os.WIFSTOPPED(status):
@@ -84,7 +86,9 @@ def trace(runtime: machine.Runtime, first_bytes: dict[int, int], entry: int) -> 
         if cause == signal.SIGTRAP and not status >> 16:
             base = dict(struct.iter_unpack("QQ", Path(f"/proc/{pid}/auxv").read_bytes()))[ENTRY_POINT] - entry
             address = _ptrace(PEEK_USER, pid, INSTRUCTION_POINTER, 0) - 1
-            reached.add(address - base)
+            words = set(Path(f"/proc/{pid}/cmdline").read_text().split("\0"))
+            group = next((number for number, verbs in enumerate(GROUPS) if verbs & words), len(GROUPS))
+            reached[address - base] = min(group, reached.get(address - base, group))
             with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
                 os.pwrite(memory.fileno(), bytes([first_bytes[address - base]]), address)
             _ptrace(POKE_USER, pid, INSTRUCTION_POINTER, address)
@@ -126,13 +130,17 @@ def main() -> None:
     reached = trace(machine.Runtime(AGENT, "", str(copy)), first_bytes, entry=struct.unpack_from("Q", image, 24)[0])
     members = re.findall(r":(\S+\.o):\w+ [tT] (\S+)", execute(["nm", "-A", "--quiet", sys.argv[1]]).out)
     libc_members = {name: member for member, name in members}
-    rust = [(address in reached, stable(name)) for address, name in functions if name not in libc_members]
-    starts = beginnings({name for ran, name in rust if ran}, {name for ran, name in rust if not ran})
-    patterns = {f"*(.text*.{start}*)" for start in starts}
-    for member in {libc_members[name] for address, name in functions if address in reached and name in libc_members}:
-        # The string functions come in one variant for each kind of processor.
-        patterns.add(f"*libc.a:{re.sub(r'-(sse|ssse|avx|evex).*', '-*', member)}(.text .text.*)")
-    print(SCRIPT.format("\n".join(f"    {line}" for line in ["*crt*.o(.text .text.*)", *sorted(patterns)])))
+    lines = ["*crt*.o(.text .text.*)"]
+    for group in range(len(GROUPS) + 1):
+        ran = {name for address, name in functions if reached.get(address) == group}
+        later = {name for address, name in functions if reached.get(address, sys.maxsize) > group}
+        starts = beginnings(*({stable(name) for name in names - libc_members.keys()} for names in (ran, later)))
+        patterns = {f"*(.text*.{start}*)" for start in starts}
+        for member in {libc_members[name] for name in ran & libc_members.keys()}:
+            # The string functions come in one variant for each kind of processor.
+            patterns.add(f"*libc.a:{re.sub(r'-(sse|ssse|avx|evex).*', '-*', member)}(.text .text.*)")
+        lines += sorted(patterns.difference(lines))
+    print(SCRIPT.format("\n".join(f"    {line}" for line in lines)))
 
 
 main()
