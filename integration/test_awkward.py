@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -194,7 +195,7 @@ def test_the_binary_that_a_container_can_name_is_not_writable(bundle, workdir, s
     bundle.save(["true"])
     # As on a kernel that cannot change a running process's executable.
     refusal = ["-e", "inject=prctl:error=EINVAL:when=1"] if starts == 2 else []
-    bundle.cli("create", bundle.id, before=["strace", "-o", workdir / "trace", *refusal])
+    execute(["strace", "-o", workdir / "trace", *refusal, *bundle.argv("create", bundle.id)], cwd=bundle.path)
     assert len(re.findall("^execve", (workdir / "trace").read_text(), re.M)) == starts
     pid = bundle.state()["pid"]
     assert bundle.runtime not in Path(f"/proc/{pid}/maps").read_text()

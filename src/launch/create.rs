@@ -86,12 +86,11 @@ pub fn create(
     if let Some(hardening) = &mut hardening {
         hardening.first_process = plan.terms.clone();
     }
-    let hardening = hardening.as_ref();
     let (streams, mut foreground) = request.attachment.streams(&plan.process, request.detach)?;
 
     let mut container = Container::create(
         request.root,
-        initial_state(request.id, &config, hardening, &plan, &streams),
+        initial_state(request.id, &config, hardening.as_ref(), &plan, &streams),
     )?;
     let launch = || -> Result<Running> {
         if !request.is_sandbox {
@@ -100,13 +99,16 @@ pub fn create(
         let launch = Launch {
             request,
             config: &config,
-            hardening,
+            hardening: hardening.as_ref(),
             plan: &plan,
             passed_descriptors,
         };
         launch.run(&mut container, streams, foreground.as_mut())
     };
-    match { launch }() {
+    let launched = { launch }();
+    // Since the clone, freeing these would first copy every page that they lie on.
+    std::mem::forget((config, hardening, plan));
+    match launched {
         Ok(init) => Ok(Created {
             container,
             init,
@@ -207,12 +209,8 @@ impl Launch<'_> {
         }
         container.save_plan(config, self.hardening)?;
         loop {
-            match child.next()? {
+            match child.next(foreground.as_deref_mut())? {
                 (Message::Ready, _) => break,
-                (Message::Terminal, master) => foreground
-                    .iter_mut()
-                    .zip(master)
-                    .try_for_each(|(ours, master)| ours.take_terminal(master))?,
                 (Message::Mounted, _) => {
                     if limits_come_late {
                         container.cgroup()?.limit(&limits)?;

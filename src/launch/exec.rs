@@ -98,15 +98,9 @@ pub fn exec(
     if child.is_waiting {
         child.proceed()?;
     }
-    loop {
-        match child.next()? {
-            (Message::Ready, _) => break,
-            (Message::Terminal, master) => foreground
-                .iter_mut()
-                .zip(master)
-                .try_for_each(|(ours, master)| ours.take_terminal(master))?,
-            (other, _) => bail!("unexpected message from the container's process: {other:?}"),
-        }
+    match child.next(foreground.as_mut())? {
+        (Message::Ready, _) => {}
+        (other, _) => bail!("unexpected message from the container's process: {other:?}"),
     }
     request.attachment.announce(&child.process, "setns")?;
     child.proceed()?;

@@ -8,6 +8,7 @@ use nix::sched::CloneFlags;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use super::Foreground;
 use crate::cgroup::Entry;
 use crate::channel::{Channel, Message};
 use crate::init::namespaces::Entrance;
@@ -178,10 +179,18 @@ fn enter(steps: &Steps, entrance: &Entrance, cgroup: &Entry, channel: Channel, w
 
 impl Child {
     /// The next message that needs an answer. A failure or death of the child is an error.
-    pub fn next(&mut self) -> Result<(Message, Option<OwnedFd>)> {
+    pub fn next(
+        &mut self,
+        mut foreground: Option<&mut Foreground>,
+    ) -> Result<(Message, Option<OwnedFd>)> {
         loop {
             match self.channel.receive()? {
                 Some((Message::Warning(text), _)) => log::warn!("{text}"),
+                Some((Message::Terminal, master)) => {
+                    if let Some((ours, master)) = foreground.as_deref_mut().zip(master) {
+                        ours.take_terminal(master)?;
+                    }
+                }
                 Some((Message::Failed(cause), _)) => bail!(cause),
                 Some(message) => return Ok(message),
                 None => return Err(self.death()),
@@ -193,7 +202,7 @@ impl Child {
     pub fn proceed(&mut self) -> Result<()> {
         self.channel.proceed().or_else(|failure| {
             if self.channel.has_message() {
-                self.next().and(Err(failure))
+                self.next(None).and(Err(failure))
             } else {
                 Err(failure)
             }
