@@ -140,3 +140,15 @@ def test_limits_bite_through_engines(engine):
     engine.cli("update", "--pids-limit=100", container.name)
     container.exec(FORK_12)
     assert container.exec(EAT_64_MIB, check=False).code == 137
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode, lingers", [(None, False), ("'inactive'", True)])
+def test_a_unit_that_failed_is_gone_after_delete(scoped, mode, lingers):
+    limit(scoped, memory={"limit": 32 * MIB, "swap": 32 * MIB}, unified={"memory.oom.group": "1"})
+    if mode:
+        scoped.annotate("org.systemd.property.CollectMode", mode)
+    assert scoped.run(EAT_64_MIB, "--keep", check=False).code == 137
+    wait_until(lambda: shown(scoped, "ActiveState") == ("failed" if lingers else "inactive"), "the unit to end")
+    scoped.cli("delete", scoped.id)
+    assert shown(scoped, "LoadState") == "not-found"

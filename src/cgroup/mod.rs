@@ -1,7 +1,7 @@
 //! Control groups: placement, limits, device rules and statistics.
 //!
 //! A container's cgroup goes through [`Cgroup::locate`], [`Cgroup::create`], the clone (with
-//! [`Cgroup::entry`]), [`Cgroup::adopt`] where it is needed, and [`Cgroup::limit`].
+//! [`Cgroup::entry`]), [`Cgroup::ask_for_unit`] and [`Cgroup::adopt`] under systemd, and [`Cgroup::limit`].
 //! Nothing here starts a thread.
 
 mod create;
@@ -32,7 +32,7 @@ use layout::Version;
 use limits::Pairs;
 use settings::Setting;
 use systemd::Unit;
-pub use systemd::parse_property;
+pub use systemd::{Starting, greet as greet_systemd, parse_property};
 pub use watch::{Event, Watch};
 
 /// What the spec and the command line ask of the cgroup.
@@ -163,14 +163,26 @@ impl Cgroup {
         self.unit.as_ref().is_some_and(|unit| !unit.is_started())
     }
 
-    /// Starts the systemd unit around `pid`. Save the state again afterwards.
-    pub fn adopt(&mut self, pid: i32, request: &Request) -> Result<()> {
+    /// Asks systemd for a unit around `pid`, if [`Cgroup::needs_adoption`].
+    pub fn ask_for_unit(&mut self, pid: i32, request: &Request) -> Result<Option<Starting>> {
+        if !self.needs_adoption() {
+            return Ok(None);
+        }
         let settings = self.settings(request)?;
+        let unit = self.unit.as_mut();
+        unit.map(|unit| unit.begin_start(pid, request, &settings))
+            .transpose()
+    }
+
+    /// Waits for that unit. Save the state again afterwards.
+    pub fn adopt(&mut self, starting: Starting, pid: i32, request: &Request) -> Result<()> {
         let home = self.primary().map(Path::to_owned);
-        let (Some(unit), Some(home)) = (&mut self.unit, home) else {
-            return Ok(());
-        };
-        unit.start(pid, request, &settings, &home)?;
+        let (unit, home) = self
+            .unit
+            .as_mut()
+            .zip(home)
+            .context("the unit has no cgroup")?;
+        unit.finish_start(starting, &home)?;
         let holds_pid = unit.is_scope();
         self.make_directories(request)?;
         // On v1 systemd leaves out the controllers that it does not manage.

@@ -31,6 +31,9 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
 
 pub fn create(args: &Args, global: &Global, detach: bool) -> Result<Created> {
     validate_id(&args.id)?;
+    if global.systemd_cgroup {
+        crate::cgroup::greet_systemd(global.rootless_cgroup());
+    }
     let mut config = Config::load(&args.bundle)?;
     let settings = global.settings(&config.annotations)?;
     log::debug!(

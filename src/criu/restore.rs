@@ -233,12 +233,13 @@ impl Revival<'_> {
         state.init = Some(InitProcess::new(criu)?);
         state.owns_pid_namespace = false;
         self.container.save()?;
-        let entered = cgroup
-            .create(&limits)
-            .and_then(|()| match cgroup.needs_adoption() {
-                true => cgroup.adopt(criu, &limits),
-                false => cgroup.admit(criu, &[], None),
-            });
+        let entered =
+            cgroup
+                .create(&limits)
+                .and_then(|()| match cgroup.ask_for_unit(criu, &limits)? {
+                    Some(starting) => cgroup.adopt(starting, criu, &limits),
+                    None => cgroup.admit(criu, &[], None),
+                });
         self.container.state.cgroup = Some(cgroup);
         entered?;
         if let Some(rdt) = self.config.linux.intel_rdt() {

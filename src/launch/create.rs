@@ -201,13 +201,23 @@ impl Launch<'_> {
             mark.save(&container.directory, child.process.pid);
         }
 
-        self.admit(&mut child, container, &entrance)?;
-        let assistant = Assistant::new(config, &child.process)?;
-        // The child is making its namespaces and mounts meanwhile.
+        let starting = cgroup_of(container)?.ask_for_unit(child.process.pid, &limits)?;
+        let prepare = |container: &Container, init: &Running| {
+            let assistant = Assistant::new(config, init)?;
+            container
+                .save_plan(config, self.hardening)
+                .map(|()| assistant)
+        };
+        // While systemd starts the unit, or else while the child makes its namespaces and mounts.
+        let early = starting
+            .as_ref()
+            .map(|_| prepare(container, &child.process))
+            .transpose()?;
+        self.admit(&mut child, container, &entrance, starting)?;
+        let assistant = early.map_or_else(|| prepare(container, &child.process), Ok)?;
         if !limits_come_late {
             container.cgroup()?.limit(&limits)?;
         }
-        container.save_plan(config, self.hardening)?;
         loop {
             match child.next(foreground.as_deref_mut())? {
                 (Message::Ready, _) => break,
@@ -313,6 +323,7 @@ impl Launch<'_> {
         child: &mut Child,
         container: &mut Container,
         entrance: &Entrance,
+        starting: Option<cgroup::Starting>,
     ) -> Result<()> {
         let (config, linux, pid) = (self.config, &self.config.linux, child.process.pid);
         if entrance.clone_flags.contains(CloneFlags::CLONE_NEWUSER) {
@@ -323,8 +334,8 @@ impl Launch<'_> {
             )?;
         }
         let cgroup = cgroup_of(container)?;
-        if cgroup.needs_adoption() {
-            cgroup.adopt(pid, &self.request.for_cgroup(config))?;
+        if let Some(starting) = starting {
+            cgroup.adopt(starting, pid, &self.request.for_cgroup(config))?;
         } else if child.is_outside_cgroup {
             cgroup.admit(pid, &[], None)?;
         }

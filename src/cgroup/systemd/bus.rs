@@ -3,6 +3,7 @@
 //! zbus encodes and decodes the messages. Its own connection would start threads, which a process
 //! that is about to clone must not have.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 use std::os::linux::net::SocketAddrExt;
@@ -27,7 +28,7 @@ const OBJECT: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 
 /// How to reach a manager.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Endpoint {
     /// Its own socket, which saves the hop through a bus.
     Private(PathBuf),
@@ -128,10 +129,20 @@ impl Received {
     }
 }
 
+pub type Job = OwnedObjectPath;
+
 pub struct Manager {
+    endpoint: Endpoint,
     stream: BufReader<UnixStream>,
+    /// The peer's answer to our greeting has been read.
+    is_accepted: bool,
     /// Each job that ended while we waited for something else, and its result.
-    finished: Vec<(OwnedObjectPath, String)>,
+    finished: Vec<(Job, String)>,
+}
+
+thread_local! {
+    /// Accepting a connection takes systemd a third as long as starting a unit does.
+    static SPARE: Cell<Option<Manager>> = const { Cell::new(None) };
 }
 
 impl Manager {
@@ -140,37 +151,57 @@ impl Manager {
             Endpoint::Private(path) => path.to_string_lossy(),
             Endpoint::Bus(address) => address.into(),
         };
-        Manager::open(endpoint).with_context(|| format!("connect to systemd at {place}"))
+        let spare = SPARE.take().filter(|spare| spare.endpoint == *endpoint);
+        spare
+            .map_or_else(|| Manager::greet(endpoint), Ok)
+            .and_then(Manager::await_acceptance)
+            .with_context(|| format!("connect to systemd at {place}"))
     }
 
-    fn open(endpoint: &Endpoint) -> Result<Manager> {
+    /// Leaves the connection for the next [`Manager::connect`]. That has to come soon, since
+    /// systemd queues its signals for it meanwhile.
+    pub fn keep(self) {
+        SPARE.set(Some(self));
+    }
+
+    /// The half of connecting that does not wait.
+    pub fn greet(endpoint: &Endpoint) -> Result<Manager> {
         let stream = UnixStream::connect_addr(&endpoint.socket()?)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        let mut manager = Manager {
+        let manager = Manager {
+            endpoint: endpoint.clone(),
             stream: BufReader::new(stream),
+            is_accepted: false,
             finished: Vec::new(),
         };
         // Claiming no uid lets the peer use the socket's, which is right in a user namespace too.
         manager.send(b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n")?;
+        Ok(manager)
+    }
+
+    fn await_acceptance(mut self) -> Result<Manager> {
+        if std::mem::replace(&mut self.is_accepted, true) {
+            return Ok(self);
+        }
         for expected in ["DATA", "OK"] {
             let mut line = String::new();
-            manager.stream.read_line(&mut line)?;
+            self.stream.read_line(&mut line)?;
             ensure!(
                 line.starts_with(expected),
                 "authentication failed: {line:?}"
             );
         }
-        if let Endpoint::Bus(_) = endpoint {
+        if let Endpoint::Bus(_) = self.endpoint {
             let to_bus = |method| {
                 let call = Message::method_call("/org/freedesktop/DBus", method);
                 call.destination("org.freedesktop.DBus")
                     .interface("org.freedesktop.DBus")
             };
             let rule = format!("type='signal',sender='{SYSTEMD}',member='JobRemoved'");
-            manager.exchange(&to_bus("Hello").build(&())?)?;
-            manager.exchange(&to_bus("AddMatch").build(&rule)?)?;
+            self.exchange(&to_bus("Hello").build(&())?)?;
+            self.exchange(&to_bus("AddMatch").build(&rule)?)?;
         }
-        Ok(manager)
+        Ok(self)
     }
 
     pub fn call(
@@ -197,15 +228,15 @@ impl Manager {
         Ok(reply.body::<OwnedVariant>()?.try_into()?)
     }
 
-    /// Calls a method that queues a job, and waits for the job's result, such as `done`.
-    pub fn run_job(
-        &mut self,
-        method: &str,
-        body: &(impl Serialize + DynamicType),
-    ) -> Result<String> {
-        let job: OwnedObjectPath = self.call(method, body)?.body()?;
+    /// Calls a method that queues a job.
+    pub fn queue(&mut self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Job> {
+        self.call(method, body)?.body()
+    }
+
+    /// Waits for the job's result, such as `done`.
+    pub fn await_job(&mut self, job: &Job) -> Result<String> {
         loop {
-            if let Some((_, result)) = self.finished.drain(..).find(|it| it.0 == job) {
+            if let Some((_, result)) = self.finished.drain(..).find(|it| it.0 == *job) {
                 return Ok(result);
             }
             self.receive()?;

@@ -16,7 +16,7 @@ use super::devices::DeviceRules;
 use super::layout::Version;
 use super::settings::Setting;
 pub use annotations::parse_property;
-use bus::{Endpoint, Manager, Refusal};
+use bus::{Endpoint, Job, Manager, Refusal};
 
 type Property = (String, Variant<'static>);
 
@@ -34,6 +34,26 @@ pub struct Unit {
     /// The inode of the started unit's cgroup. systemd drops an empty scope, and the name may then
     /// go to another container.
     inode: Option<u64>,
+    /// systemd forgets the unit once it has stopped, even if it failed.
+    #[serde(default)]
+    is_collected: bool,
+}
+
+/// A unit that systemd is starting.
+pub struct Starting {
+    manager: Manager,
+    job: Job,
+}
+
+/// Lets systemd accept our connection while the container is planned. [`Unit::locate`] reports a failure.
+pub fn greet(rootless: bool) {
+    let endpoint = rootless
+        .then(Endpoint::user)
+        .flatten()
+        .or_else(Endpoint::system);
+    if let Some(manager) = endpoint.and_then(|endpoint| Manager::greet(&endpoint).ok()) {
+        manager.keep();
+    }
 }
 
 impl Unit {
@@ -48,7 +68,9 @@ impl Unit {
                 version == Version::V2,
                 "rootless systemd cgroups need cgroup v2"
             );
-            path.push(Manager::connect(endpoint)?.property("ControlGroup")?);
+            let mut manager = Manager::connect(endpoint)?;
+            path.push(manager.property("ControlGroup")?);
+            manager.keep();
         }
         let slice = match slice {
             "" if user.is_some() => "user.slice",
@@ -77,6 +99,7 @@ impl Unit {
             endpoint,
             version,
             inode: None,
+            is_collected: false,
         };
         Ok((unit, path))
     }
@@ -94,14 +117,13 @@ impl Unit {
         dir.metadata().is_ok_and(|it| Some(it.ino()) == self.inode)
     }
 
-    /// Starts the unit with its limits in one call. `dir` is where its cgroup must appear.
-    pub fn start(
+    /// Asks for the unit, with its limits, in one call.
+    pub fn begin_start(
         &mut self,
         pid: i32,
         request: &Request,
         limits: &[Setting],
-        dir: &Path,
-    ) -> Result<()> {
+    ) -> Result<Starting> {
         let mut manager = Manager::connect(&self.endpoint)?;
         let mut all = vec![
             property(
@@ -121,36 +143,52 @@ impl Unit {
         } else {
             all.push(property("Wants", vec![self.slice.clone()]));
         }
-        all.extend(annotations::properties(request)?);
+        let annotated = annotations::properties(request)?;
+        let collection = property("CollectMode", "inactive-or-failed");
+        self.is_collected = annotated
+            .iter()
+            .all(|it| it.0 != collection.0 || *it == collection);
+        all.push(collection);
+        all.extend(annotated);
         let mut of_limits = properties::of_limits(limits)?;
         of_limits.extend(properties::of_oom_group(limits).filter(|_| self.is_scope()));
         all.extend(properties::known_to(&mut manager, of_limits)?);
-        if !request.rootless {
+        // On v2 the rules are a program of our own, which systemd leaves alone.
+        if !request.rootless && self.version == Version::V1 {
             all.extend(properties::of_devices(&DeviceRules::new(request)?));
         }
-        self.run_start_job(&mut manager, all)
-            .with_context(|| format!("start systemd unit {}", self.name))?;
+        let auxiliary: Vec<(String, Vec<Property>)> = Vec::new();
+        let arguments = (&self.name, "replace", all, auxiliary);
+        let job = match manager.queue("StartTransientUnit", &arguments) {
+            // A failed unit keeps its name until it is reset.
+            Err(error) if Refusal::is(&error, "UnitExists") => {
+                self.reset_failed(&mut manager)?;
+                manager.queue("StartTransientUnit", &arguments)
+            }
+            job => job,
+        };
+        let job = job.with_context(|| format!("start systemd unit {}", self.name))?;
+        Ok(Starting { manager, job })
+    }
+
+    /// `dir` is where the unit's cgroup must appear.
+    pub fn finish_start(
+        &mut self,
+        Starting { mut manager, job }: Starting,
+        dir: &Path,
+    ) -> Result<()> {
+        let mut wait = || -> Result<()> {
+            let result = manager.await_job(&job)?;
+            if result != "done" {
+                self.reset_failed(&mut manager)?;
+                bail!("the job ended as {result:?}; see systemd's journal");
+            }
+            Ok(())
+        };
+        wait().with_context(|| format!("start systemd unit {}", self.name))?;
         let found = dir.metadata();
         let found = found.with_context(|| format!("find the unit's cgroup {}", dir.display()))?;
         self.inode = Some(found.ino());
-        Ok(())
-    }
-
-    fn run_start_job(&self, manager: &mut Manager, properties: Vec<Property>) -> Result<()> {
-        let auxiliary: Vec<(String, Vec<Property>)> = Vec::new();
-        let arguments = (&self.name, "replace", properties, auxiliary);
-        let result = match manager.run_job("StartTransientUnit", &arguments) {
-            // A failed unit keeps its name until it is reset.
-            Err(error) if Refusal::is(&error, "UnitExists") => {
-                self.reset_failed(manager)?;
-                manager.run_job("StartTransientUnit", &arguments)
-            }
-            result => result,
-        }?;
-        if result != "done" {
-            self.reset_failed(manager)?;
-            bail!("the job ended as {result:?}; see systemd's journal");
-        }
         Ok(())
     }
 
@@ -178,13 +216,17 @@ impl Unit {
 
     /// Makes systemd forget the unit, stopping it first if it is `running`.
     pub fn remove(&self, running: bool) -> Result<()> {
+        if self.is_collected && !running {
+            return Ok(());
+        }
         let mut manager = match Manager::connect(&self.endpoint) {
             // The manager has ended, at a logout for example, and its units with it.
             Err(_) if !running => return Ok(()),
             manager => manager?,
         };
         if running {
-            unless_unknown(manager.run_job("StopUnit", &(&self.name, "replace")))
+            let job = manager.queue("StopUnit", &(&self.name, "replace"));
+            unless_unknown(job.and_then(|job| manager.await_job(&job)))
                 .with_context(|| format!("stop systemd unit {}", self.name))?;
         }
         self.reset_failed(&mut manager)
