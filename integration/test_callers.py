@@ -1,9 +1,9 @@
-"""What engines send and expect, beyond everyday use: their flags, environments and older meanings."""
+"""What engines send and the runtime spec demands, beyond everyday use."""
 
 import json
 
 import pytest
-from lab import AGENT, BIN, OWNER, execute
+from lab import AGENT, BIN, OFF, OWNER, execute, wrapper
 from lab.cgroups import FORK_12, limit, value
 
 
@@ -36,6 +36,21 @@ def test_checkpoint_flags_as_engines_spell_them(bundle, line, cause):
     assert cause in bundle.cli(*line.split(), bundle.id, check=False).err
 
 
+def test_podmans_probe_for_restoring_into_a_pod(bundle):
+    assert "requires an argument" in bundle.cli("restore", "--lsm-mount-context", check=False).err
+
+
+def test_the_report_of_a_rootless_container_goes_where_its_user_keeps_data(rootless):
+    """Podman gives `delete` no variable but XDG_RUNTIME_DIR."""
+    elsewhere = f"XDG_DATA_HOME={OWNER.home}/elsewhere"
+    at_create = f'[ -z "$USER" ] || export {elsewhere}; exec "$0" "$@"'
+    container = rootless.start("true", runtime=wrapper("sh", "-c", at_create, BIN / AGENT))
+    full_id = container.inspect("ID")
+    rootless.remove_containers()
+    execute(["env", elsewhere, BIN / AGENT, "report", full_id], user=OWNER)
+    assert (OWNER.home / "elsewhere/construct-runc/reports.jsonl").exists()
+
+
 @pytest.mark.parametrize(
     "env, root",
     [
@@ -59,6 +74,21 @@ def test_a_device_rule_may_leave_out_its_access(bundle):
     assert bundle.run("head -c 1 /dev/zero | wc -c").out == "1"
 
 
+def test_a_cgroup_mount_can_be_recursively_read_only(make_bundle):
+    bundle = make_bundle(runtime=OFF)
+    (mount,) = (mount for mount in bundle.spec["mounts"] if mount["type"] == "cgroup")
+    for option in "rw", "ro":
+        mount["options"] = ["r" + option]
+        assert bundle.run("grep /sys/fs/cgroup /proc/mounts | cut -d' ' -f4 | cut -c-2 | sort -u").out == option
+
+
+def test_a_network_device_may_get_its_name_from_a_template(bundle):
+    execute("ip link add moved0 type veth peer name moved1; ip address add 192.0.2.1/24 dev moved0")
+    bundle.spec["linux"]["netDevices"] = {"moved0": {"name": "eth%d"}, "moved1": {"name": "other"}}
+    shown = bundle.run("ip address show eth0; ip link show other").out
+    assert "192.0.2.1/24" in shown and shown.count(",UP") == 2
+
+
 NOFILE = {"type": "RLIMIT_NOFILE", "soft": 64, "hard": 64}
 
 
@@ -70,6 +100,7 @@ NOFILE = {"type": "RLIMIT_NOFILE", "soft": 64, "hard": 64}
         ("process", {"rlimits": [NOFILE, NOFILE]}, "RLIMIT_NOFILE twice"),
         (None, {"hooks": {"createContainer": [{"path": "bin/true"}]}}, "must be absolute"),
         (None, {"hooks": {"poststop": [{"path": "/bin/true", "timeout": 0}]}}, "greater than zero"),
+        ("linux", {"devices": [{"path": "/etc/passwd", "type": "c", "major": 1, "minor": 3}]}, "no device is there"),
         ("linux", {"namespaces": [{"type": "mount"}, {"type": "uts", "path": "uts"}]}, "must be absolute"),
     ],
 )

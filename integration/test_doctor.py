@@ -30,6 +30,7 @@ def test_it_runs_a_container_and_leaves_nothing(user, project):
     assert checks["container"]["status"] == checks["browser sandbox"]["status"] == "ok"
     assert checks["id-mapped mounts"]["status"] == ("ok" if user == ROOT else "skipped")
     assert execute([AGENT, "list", "--quiet"], user=user).out == ""
+    assert "construct-runc-doctor-" not in execute([AGENT, "report"], user=user).out
     assert execute([AGENT, "doctor"], user=user).lines[-1] == "Hardened containers can run here."
 
 

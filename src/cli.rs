@@ -31,7 +31,9 @@ const HELP: &str =
     about = "Open Container Initiative runtime that hardens every container",
     help_template = HELP,
     disable_version_flag = true,
-    arg_required_else_help = true
+    arg_required_else_help = true,
+    // As in Go, the last of a repeated flag counts. Podman gives `--leave-running` twice.
+    args_override_self = true
 )]
 pub struct Cli {
     #[command(flatten)]
@@ -46,25 +48,19 @@ pub struct Cli {
 #[derive(Clone, Default, clap::Args)]
 pub struct Global {
     /// Directory for the state of containers [default: /run/construct-runc]
-    #[arg(long, value_name = "DIR", overrides_with = "root")]
+    #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
     /// File to log to, instead of stderr
-    #[arg(long, value_name = "FILE", overrides_with = "log")]
+    #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
     /// Format of the log
-    #[arg(
-        long,
-        value_name = "FORMAT",
-        value_enum,
-        default_value_t,
-        overrides_with = "log_format"
-    )]
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     pub log_format: logging::Format,
     /// Log the steps as well
-    #[arg(long, overrides_with = "debug")]
+    #[arg(long)]
     pub debug: bool,
     /// Have systemd make the cgroup; cgroupsPath is then slice:prefix:name
-    #[arg(long, overrides_with = "systemd_cgroup")]
+    #[arg(long)]
     pub systemd_cgroup: bool,
     /// Whether to go without a cgroup that may not be made
     #[arg(long, value_parser = ["true", "false", "auto"], ignore_case = true)]
@@ -73,10 +69,10 @@ pub struct Global {
     #[arg(long, hide = true)]
     pub criu: Option<PathBuf>,
     /// agent, strict, service, nested, off, or one from the config file
-    #[arg(long, value_name = "NAME", overrides_with = "profile")]
+    #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
     /// Config file [default: /etc/construct-runc/config.toml]
-    #[arg(long, value_name = "FILE", overrides_with = "config")]
+    #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Change one setting
     #[arg(long = "set", value_name = "KEY=VALUE")]
@@ -226,6 +222,11 @@ fn report_usage(mistake: &clap::Error, arguments: &[OsString]) -> ExitCode {
             .any(|word| word == "-h" || word == "--help")
     {
         logging::tell(&format!("No help topic for '{verb}'"));
+    }
+    // Podman and CRI-O test for a flag by leaving out its value and looking for these words.
+    let value = mistake.get(ContextKind::InvalidValue);
+    if value.is_some_and(|value| value.to_string().is_empty()) {
+        logging::tell("the flag requires an argument");
     }
     let lenient = Cli::command()
         .ignore_errors(true)

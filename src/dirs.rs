@@ -7,6 +7,7 @@ use crate::caller::{self, path_from_env};
 const NAME: &str = "construct-runc";
 
 pub const SYSTEM_CONFIG: &str = "/etc/construct-runc/config.toml";
+pub const DATA_VARIABLE: &str = "CONSTRUCT_RUNC_DATA";
 
 fn users_own(variable: &str, in_home: &str) -> Option<PathBuf> {
     path_from_env(variable)
@@ -27,7 +28,7 @@ pub fn runtime() -> PathBuf {
 
 /// Reports and kept changes.
 pub fn data() -> PathBuf {
-    path_from_env("CONSTRUCT_RUNC_DATA").unwrap_or_else(|| {
+    path_from_env(DATA_VARIABLE).unwrap_or_else(|| {
         if caller::is_rootless() {
             users_own("XDG_DATA_HOME", ".local/share").unwrap_or_else(|| runtime().join("@data"))
         } else {

@@ -266,7 +266,8 @@ pub fn close(container: &Container) -> Result<()> {
     );
     record.deleted = Some(Utc::now());
     warn_of(&record.git);
-    let directory = dirs::data();
+    let saved = container.state.data_directory.clone();
+    let directory = saved.unwrap_or_else(dirs::data);
     files::private_directory(&directory)?;
     let mut file = File::options()
         .create(true)

@@ -27,8 +27,7 @@ pub struct Dump {
     #[arg(long, value_name = "DIR", value_parser = any_path)]
     parent_path: Option<PathBuf>,
     /// Leave the container running afterwards
-    // Podman gives it twice.
-    #[arg(long, overrides_with = "leave_running")]
+    #[arg(long)]
     leave_running: bool,
     /// Save only the memory, and leave the container running
     #[arg(long)]

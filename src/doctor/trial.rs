@@ -12,11 +12,11 @@ use tempfile::TempDir;
 use super::Finding;
 use super::kernel::Restriction;
 use super::probe::Seen;
-use crate::caller;
 use crate::cli::{Global, NAME};
 use crate::error::describe;
 use crate::install::OWN_BINARY;
 use crate::settings::Settings;
+use crate::{caller, dirs};
 
 /// The findings on the container, and on a browser's sandbox in it.
 pub fn run(
@@ -24,7 +24,7 @@ pub fn run(
     settings: &Settings,
     restriction: Option<&Restriction>,
 ) -> [Finding; 2] {
-    match start(global, &settings.profile) {
+    match start(global, settings) {
         Ok(seen) => [
             protections(&seen, settings),
             browser(&seen, settings, restriction),
@@ -67,13 +67,18 @@ fn scratch_project() -> Result<TempDir> {
     Ok(project)
 }
 
-fn start(global: &Global, profile: &str) -> Result<Seen> {
+fn start(global: &Global, settings: &Settings) -> Result<Seen> {
     let project = scratch_project().context("make a scratch project")?;
     let mut command = Command::new(OWN_BINARY);
     command
-        .arg(format!("--profile={profile}"))
+        .arg(format!("--profile={}", settings.profile))
         .arg("--root")
         .arg(global.root());
+    // Its report is nobody's concern. An overlay, though, has to be tried in its real place.
+    let reports = tempfile::tempdir_in(project.path().parent().unwrap_or(project.path()))?;
+    if !settings.is_ephemeral() {
+        command.env(dirs::DATA_VARIABLE, std::path::absolute(reports.path())?);
+    }
     if let Some(config) = &global.config {
         command.arg("--config").arg(std::path::absolute(config)?);
     }

@@ -167,6 +167,7 @@ pub fn initial_state(
         poststop: items(config.hooks.poststop()).to_vec(),
         seccomp_agent,
         git: hardening.and_then(|hardening| hardening.policy.git.clone()),
+        data_directory: hardening.map(|_| crate::dirs::data()),
         ..State::default()
     }
 }

@@ -31,12 +31,18 @@ pub fn hand_over(config: &Config, init: &Running) -> Result<()> {
 
 fn hand_over_one(name: &str, device: &LinuxNetDevice, init: &Running) -> Result<()> {
     let namespace = File::open(format!("/proc/{}/ns/net", init.pid))?;
+    let interfaces = || within(init, CloneFlags::CLONE_NEWNET, interface_indices)?;
+    let before = interfaces()?;
     // The kernel drops an interface's addresses when it changes namespace.
     let addresses = dev_change_net_namespace(name, namespace.as_raw_fd(), device)?;
+    // It may also change its index, and it chooses the name if that is a template such as `eth%d`.
+    let index = interfaces()?
+        .into_iter()
+        .find(|index| !before.contains(index));
+    let index = index.context("it did not arrive in the container")?;
     let name = resolve_device_name(device, name);
     within(init, CloneFlags::CLONE_NEWNET, || {
         let mut links = LinkClient::new(create_network_client())?;
-        let index = links.get_by_name(name)?.header.index;
         setup_addresses_in_network_namespace(
             &addresses,
             index,
@@ -45,4 +51,9 @@ fn hand_over_one(name: &str, device: &LinuxNetDevice, init: &Running) -> Result<
         )?;
         Ok(links.set_up(index)?)
     })?
+}
+
+fn interface_indices() -> Result<Vec<u32>> {
+    let interfaces = nix::net::if_::if_nameindex()?;
+    Ok(interfaces.iter().map(|it| it.index()).collect())
 }

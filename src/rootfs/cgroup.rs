@@ -19,7 +19,7 @@ impl Rootfs<'_> {
     pub(super) fn cgroup(&self, mount: &Mount) -> Result<()> {
         let target = target::for_mount(&self.root, &mount.destination, true)?;
         let mut flags = mount.flags;
-        if mount.terms.read_only {
+        if mount.terms.read_only || mount.is_read_only() {
             flags.turn_on(MS_RDONLY);
         }
         // A bind mount costs nothing, where a new cgroup2 can take 10 ms.

@@ -36,6 +36,8 @@ struct Node {
     number: u64,
     mode: u32,
     owner: Option<(u32, u32)>,
+    /// The spec asks for it by name.
+    is_listed: bool,
 }
 
 impl Node {
@@ -56,6 +58,7 @@ impl Node {
             number: makedev(device.major().try_into()?, device.minor().try_into()?),
             mode: device.file_mode().unwrap_or(0o666),
             owner: Some((uid, gid)).filter(|_| uid != u32::MAX && gid != u32::MAX),
+            is_listed: true,
         })
     }
 
@@ -92,6 +95,16 @@ impl Node {
                     gid,
                     AtFlags::SYMLINK_NOFOLLOW,
                 )?)
+            }
+            (Err(Errno::EXIST), _) if self.is_listed => {
+                // Another device may stay: Docker's --privileged can list one path twice.
+                let found = files::kind(&rustix::fs::fstat(files::in_root(root, &self.path)?)?);
+                ensure!(
+                    found == self.kind
+                        || matches!(found, FileType::CharacterDevice | FileType::BlockDevice),
+                    "a file that is no device is there already"
+                );
+                Ok(())
             }
             (Ok(()) | Err(Errno::EXIST), _) => Ok(()),
             (Err(Errno::PERM), _) => {
@@ -135,6 +148,7 @@ pub fn populate(root: &OwnedFd, config: &Config) -> Result<()> {
                 number,
                 mode: 0o666,
                 owner: None,
+                is_listed: false,
             });
         }
     }

@@ -64,6 +64,8 @@ pub struct State {
     pub overlay: Option<Overlay>,
     pub network: Option<Enforcement>,
     pub git: Option<GitScan>,
+    /// Where the report goes. Podman's `delete` lacks the variables that say so.
+    pub data_directory: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
