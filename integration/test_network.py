@@ -18,7 +18,7 @@ OFFLINE = ["network=offline"]
 
 OPEN = [
     "loopback", "http", "tls", "wildcard", "letter-case", "listed-port", "upload", "bulk-and-half-close",
-    "server-speaks-first", "dns-over-tcp", "long-answer", "long-name",
+    "server-speaks-first", "dns-over-tcp", "long-answer", "long-name", "short-message", "urgent-byte",
 ]  # fmt: skip
 CLOSED = [
     "other-name", "other-name-over-tcp", "blocked-name", "blocked-alias", "other-port", "direct", "direct-udp",
@@ -166,6 +166,21 @@ def test_permissive_is_the_engines_network_less_the_block_lists(docker, network)
     expect(probe, ["blocked_domains=other.test,neighbour.test", f"blocked_ips={PRIVATE}"], opened, closed)
 
 
+@pytest.mark.parametrize("more_ports", [0, 40])
+def test_a_blocked_port_is_closed_to_any_protocol(docker, more_ports):
+    ports = [7, *range(1000, 1000 + more_ports)]
+    blocked = "blocked_domains=" + ",".join(f"allowed.test:{port}" for port in ports)
+    expect(through(docker), [blocked], ["http", "server-speaks-first", "direct"], ["short-message"])
+
+
+def test_long_transfers_arrive_whole_and_are_still_judged(docker, world):
+    probe = through(docker)
+    expect(probe, [], ["other-host-after-chunks"])
+    assert any("neighbour.test" in line for line in world.seen())
+    expect(probe, STRICT, ["long-download", "long-upload"], ["other-host-after-chunks"])
+    assert not any("neighbour.test" in line for line in world.seen())
+
+
 def test_the_longest_lists(docker):
     allowed, blocked = (",".join(f"2001:db8:{n:x}::{last}" for n in range(2, 2001)) for last in (1, 3))
     settings = [*STRICT, f"allowed_ips={allowed},{OTHER}", f"blocked_ips={blocked},{ALLOWED}"]
@@ -238,7 +253,8 @@ def test_traffic_stops_with_the_helper(docker, world):
     container = start(docker, [*STRICT, f"allowed_ips={OTHER}"])
     names = ["http", "direct", "direct-udp"]
     expect(exec_in(container), None, names)
-    container.exec("socat TCP:allowed.test:25,shut-none EXEC:'sleep 3600'; touch /tmp/ended", "-d")
+    reader = "import socket; socket.create_connection(('allowed.test', 25)).makefile().read()"
+    container.exec(f'python3 -c "{reader}" 2>/tmp/error || mv /tmp/error /tmp/ended', "-d")
     wait_until(lambda: f"tcp {ALLOWED}" in world.seen(), "a lasting connection")
 
     [helper] = helpers()
@@ -248,6 +264,7 @@ def test_traffic_stops_with_the_helper(docker, world):
     expect(exec_in(container), None, ["loopback"], names)
     assert world.seen() == []
     wait_until(lambda: container.exec("test -e /tmp/ended", check=False).code == 0, "the connection to end")
+    assert "ConnectionResetError" in container.exec("cat /tmp/ended").out
 
 
 def test_the_helper_is_confined_small_and_goes_with_the_container(docker):

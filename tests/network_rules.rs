@@ -77,6 +77,22 @@ fn a_port_narrows_an_entry() {
 }
 
 #[test]
+fn a_blocked_port_closes_an_address_unless_another_name_leads_there() {
+    for mode in [Mode::Permissive, Mode::Strict] {
+        let rules = parse(mode, ["*.test", "0.0.0.0/0", "a.test:22", ""]);
+        let rules = rules.unwrap().unwrap();
+        let allows = |to: &str, names: &[String]| {
+            rules.connection(to.parse().unwrap(), names, false).allowed
+        };
+        let names = ["a.test".into(), "b.test".into()];
+        assert!(!allows("192.0.2.1:22", &names[..1]));
+        assert!(allows("192.0.2.1:23", &names[..1]));
+        assert!(allows("192.0.2.1:22", &names));
+        assert!(allows("192.0.2.1:22", &[]));
+    }
+}
+
+#[test]
 fn spelling_does_not_matter() {
     assert_allows(
         &strict([

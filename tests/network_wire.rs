@@ -228,6 +228,47 @@ fn other_protocols_pass_except_on_web_ports() {
     }
 }
 
+#[test]
+fn a_first_message_needs_no_line_end() {
+    for stream in [
+        "hello",
+        "hello there",
+        "\r\n",
+        "12 <34>1 - - -",
+        r#"{"id": 1}"#,
+        // A length of 278, as MongoDB writes it.
+        "\x16\x01\0\0\x01\0\0\0",
+    ] {
+        assert_passes(BY_NAME, 9000, stream);
+    }
+}
+
+#[test]
+fn a_request_in_pieces_does_not_pass_for_another_protocol() {
+    for start in ["GET  /", "GET\t/", " GET /", "get  /", "PURGE /", "1 /"] {
+        let request = BAD.replace("GET /", start);
+        for piece in [1, start.len(), request.len()] {
+            let (passed, refusal) = relay(BY_NAME, 8080, request.as_bytes(), piece);
+            assert!(
+                refusal.is_some() && passed <= request.find("/1.1").unwrap(),
+                "{request:?} in pieces of {piece}: {passed} passed"
+            );
+        }
+    }
+    let purge = GET.replace("GET", "PURGE");
+    assert_passes(BY_NAME, 8080, format!("{purge}{GET}"));
+    assert_stops(BY_NAME, 8080, &purge, BAD, "bad.test");
+}
+
+#[test]
+fn a_disguised_hello_does_not_pass_for_another_protocol() {
+    let mut hello = hello(&["bad.test"], 1000);
+    let after_alert = [&[21, 3, 1, 0, 2, 1, 90][..], &hello].concat();
+    assert_stops(BY_NAME, 8443, "", after_alert, "malformed");
+    hello[1] = 1;
+    assert_stops(BY_NAME, 8443, "", hello, "bad.test");
+}
+
 /// A query for an address, with something of the client's own after the question.
 fn query(labels: &[&str]) -> Vec<u8> {
     let name: Vec<u8> = labels

@@ -127,6 +127,8 @@ def create(plain: bool = False) -> Iterator[World]:
         world.path.chmod(0o755)
         world.www.mkdir()
         (world.www / "index.html").write_text("<p>hello from the world</p>")
+        with (world.www / "long").open("wb") as file:
+            file.truncate(servers.LONG)
         (world.path / "seen").touch()
         _connect()
         stack.callback(execute, f"ip link delete world0; ip netns delete {NAMESPACE}")

@@ -13,7 +13,15 @@ from bench import container, machine
 from lab import AGENT, BIN, Container, Docker, runtime_with, runtimes
 from world import build
 
-FILE_SIZE = 2 << 30
+FILES = {"big": 2 << 30, "small": 64 << 20}
+POST = ["-X", "POST", "-T", "/dev/shm/big"]
+TRANSFERS = {
+    "Download 2 GiB over HTTPS": ("download", ["https://allowed.test/big"]),
+    "Download 2 GiB over HTTP": ("download", ["http://allowed.test/big"]),
+    "Download 64 MiB over HTTP": ("download", ["http://allowed.test/small"]),
+    "Upload 2 GiB over HTTP": ("upload", [*POST, "http://allowed.test/"]),
+    "Upload 2 GiB over HTTP in chunks": ("upload", [*POST, "-H", "Transfer-Encoding: chunked", "http://allowed.test/"]),
+}
 
 # The time to connect and have a request answered, with the earlier connections still open.
 CONNECTIONS = """
@@ -50,9 +58,9 @@ def start_up() -> dict[str, float]:
     return interleaved(samplers, 200)
 
 
-def download(client: Container, url: str) -> float:
+def transfer(client: Container, way: str, arguments: list[str]) -> float:
     """Gigabits a second."""
-    curl = ["curl", "-fksS", "--max-time", "60", "-o", "/dev/null", "-w", "%{speed_download}", url]
+    curl = ["curl", "-fksS", "--max-time", "60", "-o", "/dev/null", "-w", f"%{{speed_{way}}}", *arguments]
     return float(client.exec(curl).out) * 8 / 1e9
 
 
@@ -82,18 +90,20 @@ def main() -> None:
 
     docker = Docker()
     with build.create() as world:
-        with (world.www / "big").open("wb") as file:
-            os.truncate(file.fileno(), FILE_SIZE)
+        for name, size in FILES.items():
+            with (world.www / name).open("wb") as file:
+                os.truncate(file.fileno(), size)
         strict = runtime_with("--set", "network=strict", "--set", "allowed_domains=allowed.test")
         clients = {name: docker.start(image="debian", runtime=name) for name in (AGENT, strict)}
+        for client in clients.values():
+            client.exec(f"truncate --size={FILES['big']} /dev/shm/big")
 
         def compare(work: str, sample: Callable[[Container], float], unit: str, target: str) -> None:
             figures = interleaved({name: partial(sample, client) for name, client in clients.items()}, 5)
             row(work, figures[AGENT], figures[strict], unit, target)
 
-        for scheme in ("https", "http"):
-            fetch = partial(download, url=f"{scheme}://allowed.test/big")
-            compare(f"Download over {scheme.upper()}, `strict`", fetch, "Gbit/s", "80%")
+        for work, (way, arguments) in TRANSFERS.items():
+            compare(f"{work}, `strict`", partial(transfer, way=way, arguments=arguments), "Gbit/s", "80%")
         compare("Connect and exchange a byte, 1,000 open, `strict`", connections, "ms", "under 1 ms")
         print(f"\nThe helper, at rest after all that: {helper_memory()} (target: under 10 MB).")
         docker.remove_containers()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
-from world.servers import ALLOWED, ECHO, GREETER, HOST, OTHER, OTHER6, OTHER_RESOLVER, PRIVATE, RESOLVER
+from world.servers import ALLOWED, ECHO, GREETER, HOST, LONG, OTHER, OTHER6, OTHER_RESOLVER, PRIVATE, RESOLVER
 
 socket.setdefaulttimeout(10)
 
@@ -29,11 +29,28 @@ def tls(address: str, name: str | None) -> None:
     context.wrap_socket(socket.create_connection((address, 443)), server_hostname=name).close()
 
 
-def upload() -> None:
+def upload(size: int = 3_000_000) -> None:
     connection = HTTPConnection("allowed.test")
-    for body in (bytes(3_000_000), iter([bytes(100_000)] * 30)):
+    for body in (bytes(size), iter([bytes(100_000)] * (size // 100_000)), iter([bytes(1000)] * (size // 1000))):
         connection.request("POST", "/", body)
-        assert connection.getresponse().read() == b"3000000"
+        assert connection.getresponse().read() == str(size).encode()
+
+
+def download() -> None:
+    """Long enough for the helper to let it gather. Its last bytes must not be left waiting."""
+    connection = HTTPConnection("allowed.test")
+    for _ in range(3):
+        connection.request("GET", "/long")
+        response = connection.getresponse()
+        assert sum(map(len, iter(lambda: response.read(1 << 20), b""))) == LONG
+
+
+def other_host_after_chunks() -> None:
+    post = b"POST / HTTP/1.1\r\nHost: allowed.test\r\nTransfer-Encoding: chunked\r\n\r\n"
+    body = (b"1000\r\n" + bytes(4096) + b"\r\n") * 4000 + b"0\r\n\r\n"
+    with socket.create_connection(("allowed.test", 80)) as connection:
+        connection.sendall(post + body + b"GET / HTTP/1.1\r\nHost: neighbour.test\r\nConnection: close\r\n\r\n")
+        assert b"hello" in connection.makefile("rb").read()
 
 
 def echo(address: str, size: int = 16) -> None:
@@ -47,6 +64,21 @@ def echo(address: str, size: int = 16) -> None:
 
         threading.Thread(target=send, daemon=True).start()
         assert connection.makefile("rb").read() == data
+
+
+def short_message() -> None:
+    with socket.create_connection(("allowed.test", ECHO)) as connection:
+        connection.sendall(b"hello")
+        assert connection.recv(5) == b"hello"
+
+
+def urgent_byte() -> None:
+    with socket.create_connection(("allowed.test", ECHO)) as connection, connection.makefile("rb") as echoed:
+        connection.sendall(b"\0")
+        assert echoed.read(1) == b"\0"
+        connection.send(b"!", socket.MSG_OOB)
+        connection.sendall(b"after")
+        assert echoed.read(5) == b"after"
 
 
 def greeting() -> None:
@@ -92,7 +124,12 @@ PROBES: dict[str, Callable[[], object]] = {
     "letter-case": lambda: http("Allowed.TEST."),
     "listed-port": lambda: tls("ported.test", "ported.test"),
     "upload": upload,
+    "long-upload": lambda: upload(40_000_000),
+    "long-download": download,
+    "other-host-after-chunks": other_host_after_chunks,
     "bulk-and-half-close": lambda: echo("allowed.test", 20_000_000),
+    "short-message": short_message,
+    "urgent-byte": urgent_byte,
     "server-speaks-first": greeting,
     "dns-over-tcp": lambda: ask(RESOLVER, "allowed.test", over_tcp=True),
     "long-answer": many_addresses,

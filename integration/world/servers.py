@@ -24,6 +24,8 @@ RESOLVER, OTHER_RESOLVER = "203.0.113.53", "203.0.113.54"
 PRIVATE = "10.55.0.10"
 ADDRESSES = [ALLOWED, ALLOWED6, OTHER, OTHER6, RESOLVER, OTHER_RESOLVER, PRIVATE]
 ECHO, GREETER = 7, 25
+# The size of /long.
+LONG = 50_000_001
 
 ZONE = {
     "allowed.test": [ALLOWED],
@@ -88,11 +90,21 @@ class Web(SimpleHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
+    def skip(self, size: int) -> int:
+        """Reads so many bytes of the request, and says how many there were."""
+        left = size
+        while left and (part := self.rfile.read(min(left, 1 << 16))):
+            left -= len(part)
+        return size - left
+
     def do_POST(self) -> None:
         """Answers with the size of the body."""
-        size = len(self.rfile.read(int(self.headers.get("Content-Length", 0))))
-        while self.headers["Transfer-Encoding"] and (chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]):
-            size += len(chunk)
+        size = self.skip(int(self.headers.get("Content-Length", 0)))
+        while self.headers["Transfer-Encoding"]:
+            chunk = self.skip(int(self.rfile.readline(), 16))
+            size += chunk
+            if self.rfile.readline() != b"\r\n" or not chunk:
+                break
         self.send_response(200)
         self.send_header("Content-Length", str(len(str(size))))
         self.end_headers()

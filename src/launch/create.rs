@@ -384,12 +384,9 @@ impl Launch<'_> {
         let enforcement = network::enforce(
             &rules,
             &network::Target {
-                id: self.request.id,
                 pid: init.pid,
                 pidfd: init.pidfd.as_fd(),
                 namespace: kernel::network_namespace(self.config, &Machine::default()),
-                annotations: Some(&self.config.annotations),
-                state_dir: &container.directory,
                 cgroup_v2: container.cgroup()?.unified(),
                 refusal_log: &report::refusal_log(&container.directory),
                 upstream_is_ours: self.request.is_sandbox,

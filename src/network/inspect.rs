@@ -1,5 +1,6 @@
 //! Reads the host names in what a client sends: a TLS hello, or each request of plain HTTP.
 
+use std::mem::take;
 use std::net::SocketAddr;
 
 use httparse::Status;
@@ -9,6 +10,7 @@ use tls_parser::{
     parse_tls_raw_record,
 };
 
+use super::opening::{Opening, mentions_http};
 use super::{Answer, Rules, entry};
 
 /// A hello or the head of a request must fit in this many bytes.
@@ -47,6 +49,8 @@ pub struct Inspector {
     /// The port that a name is judged for. A tunnel through a proxy changes it.
     port: u16,
     expect: Expect,
+    /// The start of a first line that has passed while its protocol was unclear.
+    passed: Vec<u8>,
 }
 
 /// A step that ends the inspection of these bytes early.
@@ -58,6 +62,7 @@ impl Inspector {
             to,
             port: to.port(),
             expect: Expect::Anything,
+            passed: Vec::new(),
         }
     }
 
@@ -65,7 +70,7 @@ impl Inspector {
     pub fn step(&mut self, rules: &Rules, waiting: &[u8]) -> Step {
         let step = match (self.expect, waiting.first()) {
             (_, None) => Ok(Step::Wait),
-            (Expect::Anything, Some(&TLS_HANDSHAKE)) => self.hello(rules, waiting),
+            (Expect::Anything, _) => self.opening(rules, waiting),
             // No request starts with these bytes, and each first frame does.
             (Expect::FramesOrRequest, Some(0x01 | 0x02 | 0x41 | 0x42 | 0x81..))
                 if is_masked(waiting) =>
@@ -73,17 +78,45 @@ impl Inspector {
                 Ok(Step::Open)
             }
             (Expect::FramesOrRequest, Some(_)) if waiting.len() < 2 => Ok(Step::Wait),
-            (Expect::Anything | Expect::Request | Expect::FramesOrRequest, _) => {
-                self.request(rules, waiting)
-            }
+            (Expect::Request | Expect::FramesOrRequest, _) => self.request(rules, waiting),
             (Expect::Chunk, _) => self.chunk(rules, waiting),
             (Expect::ChunkEnd | Expect::Trailers, _) => self.chunk_end(rules, waiting),
         };
         match step.unwrap_or_else(|early| early) {
-            Step::Wait if waiting.len() >= MAX_HEAD => {
+            Step::Wait if self.passed.len() + waiting.len() >= MAX_HEAD => {
                 self.nameless(rules, "a head of more than 32 KiB")
             }
             step => step,
+        }
+    }
+
+    /// Whether the next step is only the framing of a chunk, for which a few bytes commonly do.
+    pub fn is_between_chunks(&self) -> bool {
+        matches!(self.expect, Expect::Chunk | Expect::ChunkEnd)
+    }
+
+    fn is_web_port(&self) -> bool {
+        matches!(self.to.port(), 80 | 443)
+    }
+
+    fn opening(&mut self, rules: &Rules, waiting: &[u8]) -> Early<Step> {
+        let start = [&self.passed, waiting].concat();
+        let opening = if self.is_web_port() {
+            Opening::on_web_port(&start)
+        } else {
+            Opening::elsewhere(&start)
+        };
+        match opening {
+            Opening::Tls => self.hello(rules, &start),
+            Opening::Unclear if start.len() < MAX_HEAD => {
+                self.passed = start;
+                Ok(Step::Pass(waiting.len() as u64))
+            }
+            Opening::Unclear | Opening::Unfinished => Ok(Step::Wait),
+            Opening::Other => Ok(match self.request(rules, &start)? {
+                Step::Pass(length) => Step::Pass(length - take(&mut self.passed).len() as u64),
+                step => step,
+            }),
         }
     }
 
@@ -204,19 +237,11 @@ impl Inspector {
 
     /// Other protocols name no host and may pass, but not where a lenient web server could be listening.
     fn not_a_request(&self, rules: &Rules, waiting: &[u8]) -> Step {
-        let line = waiting
-            .trim_ascii_start()
-            .split(|&byte| byte == b'\n')
-            .next()
-            .unwrap_or_default();
-        let like_http = line
-            .windows(5)
-            .any(|word| word.eq_ignore_ascii_case(b"HTTP/"));
+        let like_http = mentions_http(waiting);
         let is_ssh = waiting.starts_with(b"SSH-2.0-");
-        let web_port = matches!(self.to.port(), 80 | 443);
         match self.expect {
             Expect::Anything if is_ssh && !waiting.contains(&b'\n') => Step::Wait,
-            Expect::Anything if !like_http && (is_ssh || !web_port) => Step::Open,
+            Expect::Anything if !like_http && (is_ssh || !self.is_web_port()) => Step::Open,
             _ if like_http => self.nameless(rules, "malformed HTTP, or HTTP/2 without TLS"),
             _ => self.nameless(rules, "neither TLS, HTTP nor SSH"),
         }
@@ -253,7 +278,13 @@ impl Inspector {
             Ok(Status::Partial) => Ok(Step::Wait),
             Ok(Status::Complete((length, _))) => {
                 self.expect = next;
-                Ok(Step::Pass(length as u64))
+                // The next chunk goes with it, if its size has come.
+                let rest = &waiting[length..];
+                let chunk = match (next == Expect::Chunk).then(|| self.chunk(rules, rest)) {
+                    Some(Ok(Step::Pass(chunk))) => chunk,
+                    _ => 0,
+                };
+                Ok(Step::Pass(chunk.saturating_add(length as u64)))
             }
             Err(_) => Err(self.nameless(rules, "a malformed HTTP chunk")),
         }

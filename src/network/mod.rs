@@ -10,6 +10,7 @@ pub mod inspect;
 mod launch;
 mod netlink;
 mod nft;
+mod opening;
 pub mod query;
 mod ranges;
 mod refusals;
@@ -17,7 +18,6 @@ mod routes;
 mod rules;
 mod scope;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
@@ -41,12 +41,9 @@ pub enum Namespace<'a> {
 
 /// A container whose first process has its namespaces and its root, and has run no user code.
 pub struct Target<'a> {
-    pub id: &'a str,
     pub pid: i32,
     pub pidfd: BorrowedFd<'a>,
     pub namespace: Namespace<'a>,
-    pub annotations: Option<&'a HashMap<String, String>>,
-    pub state_dir: &'a Path,
     /// The directory of the cgroup v2 that holds the container's processes and no others.
     pub cgroup_v2: Option<&'a Path>,
     pub refusal_log: &'a Path,

@@ -1,5 +1,6 @@
 //! The rules, and every decision that follows from them. No side effects.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -144,6 +145,12 @@ impl Rules {
         }
     }
 
+    /// The ports on which `blocked_domains` must see connections: the web's, and those it names.
+    pub(super) fn watched_ports(&self) -> BTreeSet<u16> {
+        let named = self.blocked_domains.iter().filter_map(|domain| domain.port);
+        named.chain([80, 443]).collect()
+    }
+
     pub(super) fn host(&self, host: &Host, port: Option<u16>) -> Answer {
         match host {
             Host::Name(name) => self.name(name, port),
@@ -208,6 +215,11 @@ impl Rules {
     /// Decides a TCP connection. `names` have resolved to the address; `of_host` says that the
     /// address is the host's own or a gateway's.
     pub fn connection(&self, to: SocketAddr, names: &[String], of_host: bool) -> Answer {
+        let blocked = |name: &String| self.blocked_name(name, Some(to.port()));
+        // Another name that leads here may be the one that is meant.
+        if let Some(Some(refusal)) = names.iter().map(blocked).min_by_key(Option::is_some) {
+            return refusal;
+        }
         let direct = self.address(to.ip());
         if direct.allowed || !self.name_can_open(to.ip()) {
             return direct;

@@ -17,6 +17,8 @@ use crate::network::{Mode, Rules, routes};
 pub const MAX_RESOLVED: u32 = 16_384;
 pub const RESOLVED_LIFETIME: Duration = Duration::from_secs(6 * 3600);
 
+/// Past this many ports, one rule sends them all to the helper.
+const MAX_PORT_RULES: usize = 32;
 const REPORTS_EACH_SECOND: u32 = 200;
 const LOOPBACK: [IpNet; 2] = [
     IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(127, 0, 0, 0), 8)),
@@ -73,7 +75,7 @@ impl Firewall {
             &[],
             &zone,
         );
-        self.redirect(&mut batch, &lists, doors);
+        self.redirect(&mut batch, rules, &lists, doors);
         self.admit(&mut batch, &lists, doors);
         commit(socket, batch)
     }
@@ -115,7 +117,8 @@ impl Firewall {
         batch.hooked_chain("strays", "filter", Hook::Postrouting, GATE, &strays);
     }
 
-    fn redirect(&self, batch: &mut Batch, lists: &Lists, doors: &Doors) {
+    fn redirect(&self, batch: &mut Batch, rules: &Rules, lists: &Lists, doors: &Doors) {
+        let ports = rules.watched_ports();
         let to_helper = |rule: Rule, doors: &[SocketAddr]| -> Vec<Rule> {
             let to = |door: &SocketAddr| {
                 rule.clone()
@@ -145,8 +148,8 @@ impl Firewall {
                 let resolved = Family::BOTH.map(|family| when().destination_in("resolved", family));
                 [allowed, &resolved[..]].concat()
             }
-            None if self.upstream_is_ours => vec![when()],
-            None => vec![when().port(TCP, 80), when().port(TCP, 443)],
+            None if self.upstream_is_ours || ports.len() > MAX_PORT_RULES => vec![when()],
+            None => ports.iter().map(|&port| when().port(TCP, port)).collect(),
         };
         rules.extend(
             relayed

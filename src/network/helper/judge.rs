@@ -73,14 +73,11 @@ impl Judge {
         let _ = lock(&self.log).record(what, answer);
     }
 
-    /// Notes that an allowed name leads to this address, and has the firewall send it our way.
+    /// Notes that an allowed name leads to this address, and under `strict` opens it if a name can.
     pub fn learn(&self, name: &str, address: IpAddr) {
-        if self.rules.mode() != Mode::Strict
-            || !self.rules.name_can_open(address)
-            || self.is_nearby(address)
-        {
-            return;
-        }
+        let opens = self.rules.mode() == Mode::Strict
+            && self.rules.name_can_open(address)
+            && !self.is_nearby(address);
         let mut resolved = lock(&self.resolved);
         if resolved.len() >= MAX_RESOLVED as usize {
             resolved.retain(|_, entry| entry.at.elapsed() < RESOLVED_LIFETIME);
@@ -99,8 +96,10 @@ impl Judge {
             entry.names.remove(0);
         }
         entry.names.push(name.to_owned());
-        // The firewall takes the address and drops the datagram, so this always fails.
-        let _ = self.opener.send(&nft::octets(address));
+        if opens {
+            // The firewall takes the address and drops the datagram, so this always fails.
+            let _ = self.opener.send(&nft::octets(address));
+        }
     }
 
     pub fn connection(&self, to: SocketAddr) -> Answer {

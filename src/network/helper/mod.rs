@@ -3,6 +3,7 @@
 mod confine;
 mod dns;
 mod judge;
+mod pace;
 mod relay;
 mod reports;
 mod resolvers;
@@ -145,7 +146,7 @@ impl Sockets {
                 Err(Errno::AFNOSUPPORT) => continue,
                 other => other.with_context(|| format!("listen on {address}"))?,
             };
-            relay::tune(&listener)?;
+            relay::tune_listener(&listener)?;
             net::listen(&listener, 4096)?;
             tcp.push(listener.into());
             dns.push(bound(address, SocketType::DGRAM)?.into());

@@ -4,17 +4,20 @@ use std::collections::{HashMap, HashSet};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use rustix::event::Timespec;
+use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
-use rustix::io::Errno;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{self, Errno};
 use rustix::net::{self, SocketFlags, sockopt};
 use rustix::process::{Resource, getrlimit};
 use simple_dns::RCODE;
 
 use super::dns::Resolver;
 use super::judge::Judge;
+use super::pace::TICK;
 use super::relay::{self, Connection, Progress, Scratch};
 use super::reports;
 use crate::network::Answer;
@@ -25,6 +28,8 @@ const MAX_CONNECTIONS: u64 = 8192;
 const MAX_LOOKUPS: usize = 128;
 /// How many connections or queries are taken from one socket before others get their turn.
 const TURN: usize = 32;
+/// How long connections may be silent once the container has ended.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
 // What an event is about. A connection has two numbers: an even one for its client, then its server.
 const INIT: u64 = 0;
@@ -90,30 +95,23 @@ impl Server {
     /// Serves until the container's first process ends.
     pub fn run(mut self) -> Result<()> {
         let mut events: Vec<Event> = Vec::with_capacity(256);
-        let mut ready = HashSet::new();
+        let mut due = HashSet::new();
         let mut scratch = Scratch::new();
+        let mut progress = Progress::Blocked;
         let mut ending = false;
         // What the container sent last may still be on its way out.
         while !ending || !self.connections.is_empty() {
-            events.clear();
-            let wait = match (ready.is_empty(), ending) {
-                (false, _) => Some(Timespec::default()),
-                (true, true) => Some(Timespec {
-                    tv_sec: 1,
-                    tv_nsec: 0,
-                }),
-                (true, false) => None,
+            let patience = match progress {
+                Progress::Ready => Some(Duration::ZERO),
+                Progress::Gathering => Some(TICK),
+                _ => ending.then_some(LAST_WORDS),
             };
-            match epoll::wait(
-                &self.epoll,
-                rustix::buffer::spare_capacity(&mut events),
-                wait.as_ref(),
-            ) {
-                Ok(0) if ready.is_empty() => break,
+            match self.wait(&mut events, patience) {
+                Ok(0) if due.is_empty() => break,
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
-            for &Event { flags, data, .. } in &events {
+            for Event { flags, data, .. } in events.drain(..) {
                 match data.u64() {
                     INIT => {
                         ending = true;
@@ -123,25 +121,51 @@ impl Server {
                     number @ TCP..DNS => self.accept((number - TCP) as usize),
                     number @ DNS..FIRST_CONNECTION => self.answer((number - DNS) as usize),
                     number => {
-                        if let Some(connection) = self.connections.get_mut(&number) {
-                            connection.notice_client(flags);
+                        match self.connections.get_mut(&(number & !1)) {
+                            Some(connection) if number & 1 == 0 => connection.notice_client(flags),
+                            Some(connection) => connection.notice_server(flags),
+                            None => {}
                         }
-                        ready.insert(number & !1);
+                        due.insert(number & !1);
                     }
                 }
             }
-            ready.retain(|number| {
-                let connection = self.connections.get_mut(number);
-                let progress = connection.map(|c| c.advance(&self.shared.judge, &mut scratch));
-                if progress == Some(Progress::Finished) {
-                    self.connections.remove(number);
-                }
-                progress == Some(Progress::Ready)
-            });
+            progress = self.advance(&mut due, &mut scratch);
         }
         Ok(())
     }
 
+    fn wait(&self, events: &mut Vec<Event>, patience: Option<Duration>) -> io::Result<usize> {
+        let mut timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
+        // epoll counts in whole milliseconds.
+        if patience == Some(TICK) {
+            let mut any = [PollFd::new(&self.epoll, PollFlags::IN)];
+            if poll(&mut any, timeout.as_ref())? == 0 {
+                return Ok(0);
+            }
+            timeout = Some(Timespec::default());
+        }
+        epoll::wait(&self.epoll, spare_capacity(events), timeout.as_ref())
+    }
+
+    /// Gives each due connection a turn, keeps those that want another, and says how soon.
+    fn advance(&mut self, due: &mut HashSet<u64>, scratch: &mut Scratch) -> Progress {
+        let mut soonest = Progress::Blocked;
+        due.retain(|number| {
+            let Some(connection) = self.connections.get_mut(number) else {
+                return false;
+            };
+            let progress = connection.advance(&self.shared.judge, scratch);
+            if progress == Progress::Finished {
+                self.connections.remove(number);
+            }
+            soonest = soonest.max(progress);
+            progress > Progress::Blocked
+        });
+        soonest
+    }
+
+    /// A client that is dropped here is reset.
     fn accept(&mut self, door: usize) {
         for _ in 0..TURN {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -152,16 +176,17 @@ impl Server {
             match to.or_else(|_| sockopt::ipv6_original_dst(&client).map(SocketAddr::V6)) {
                 Ok(to) if to.port() == DNS_PORT => {
                     self.spawn(move |shared| {
-                        drop(shared.resolver.converse(&shared.judge, client.as_fd(), to))
+                        let _ = shared.resolver.converse(&shared.judge, client.as_fd(), to);
+                        let _ = relay::end_in_order(client.as_fd());
                     });
                 }
-                Ok(to) if !to.ip().is_loopback() => self.relay(client, to),
-                _ => relay::reset(&client),
+                Ok(to) if !to.ip().is_loopback() => drop(self.relay(client, to)),
+                _ => {}
             }
         }
     }
 
-    fn relay(&mut self, client: OwnedFd, to: SocketAddr) {
+    fn relay(&mut self, client: OwnedFd, to: SocketAddr) -> Result<()> {
         let judge = &self.shared.judge;
         let mut answer = judge.connection(to);
         if answer.allowed && self.connections.len() as u64 >= self.max_connections {
@@ -172,21 +197,21 @@ impl Server {
         }
         if !answer.allowed {
             judge.record(format!("{to}/tcp"), answer);
-            return relay::reset(&client);
+            return Ok(());
         }
-        let Some(connection) = Connection::open(judge, client, to) else {
-            return;
-        };
-        let number = self.next_connection;
+        let connection = Connection::open(judge, client, to)?;
+        let first = self.next_connection;
         self.next_connection += 2;
-        let changes = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
-        let watch =
-            |socket, number| epoll::add(&self.epoll, socket, EventData::new_u64(number), changes);
-        match watch(&connection.client, number).and_then(|()| watch(&connection.server, number + 1))
-        {
-            Ok(()) => drop(self.connections.insert(number, connection)),
-            Err(_) => relay::reset(&connection.client),
+        for (number, socket) in (first..).zip([&connection.client, &connection.server]) {
+            epoll::add(
+                &self.epoll,
+                socket,
+                EventData::new_u64(number),
+                relay::EVENTS,
+            )?;
         }
+        self.connections.insert(first, connection);
+        Ok(())
     }
 
     /// A reply that cannot be sent is lost like any datagram, and the client asks again.
