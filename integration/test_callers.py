@@ -43,7 +43,7 @@ def test_podmans_probe_for_restoring_into_a_pod(bundle):
 def test_the_report_of_a_rootless_container_goes_where_its_user_keeps_data(rootless):
     """Podman gives `delete` no variable but XDG_RUNTIME_DIR."""
     elsewhere = f"XDG_DATA_HOME={OWNER.home}/elsewhere"
-    at_create = f'[ -z "$USER" ] || export {elsewhere}; exec "$0" "$@"'
+    at_create = f'case " $* " in *" create "*) export {elsewhere};; esac; exec "$0" "$@"'
     container = rootless.start("true", runtime=wrapper("sh", "-c", at_create, BIN / AGENT))
     full_id = container.inspect("ID")
     rootless.remove_containers()
