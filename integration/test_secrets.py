@@ -188,3 +188,15 @@ def test_an_exec_cannot_unhide(docker, project):
     container = docker.start(["sleep", "3600"], "-e", "CONSTRUCT_HIDDEN=/workspace/keys", project=project)
     assert MARK not in container.exec("cat keys/key", "-e", "CONSTRUCT_HIDDEN=", check=False).out
     assert docker.run("cat keys/key", project=project).out == MARK
+
+
+def test_what_the_first_process_hides_cannot_be_moved_into_view(docker, project):
+    project.write("a/key", MARK)
+    hidden = "--env=CONSTRUCT_HIDDEN=/workspace/a/key"
+    assert "busy" in docker.run("mv a b", hidden, project=project, check=False).err
+    docker.run("mv a b; mv b a", project=project)
+
+
+def test_off_refuses_to_hide(docker):
+    result = docker.run("true", "--env=CONSTRUCT_HIDDEN=/etc", runtime=OFF, check=False)
+    assert result.code != 0 and "the profile off cannot enforce CONSTRUCT_HIDDEN" in result.err

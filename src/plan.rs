@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::{Capability, Process};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
 use crate::host::{self, Machine};
-use crate::policy::{self, Host, Policy, ProcessTerms};
+use crate::policy::{self, HIDDEN_VARIABLE, Host, Policy, ProcessTerms};
 use crate::seccomp::{self, Filter, Profile};
 use crate::secrets::Masker;
 use crate::settings::{self, Settings};
+use crate::spec::process::variable;
 use crate::spec::{Config, items};
 
 /// Saved at `create`. It is all that `exec` and `explain` know about the policy.
@@ -150,7 +151,13 @@ impl ProcessPlan {
                     hardening.with_seccomp(&terms, |ours| Filter::compile(engine, Some(ours)));
                 (terms, filter)
             }
-            None => (ProcessTerms::default(), Filter::compile(engine, None)),
+            None => {
+                ensure!(
+                    variable(&process, HIDDEN_VARIABLE).is_none_or(str::is_empty),
+                    "the profile off cannot enforce {HIDDEN_VARIABLE}; unset it, or choose another profile"
+                );
+                (ProcessTerms::default(), Filter::compile(engine, None))
+            }
         };
         let filter = filter.context("seccomp")?;
         if let Some(filter) = &filter {
