@@ -1,6 +1,7 @@
 //! Shows owner-mapped mounts unmapped to an `exec` under another uid, in a mount namespace
 //! of its own. A development container starts as root, and its user owns the project.
 
+use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -12,7 +13,7 @@ use crate::files;
 use crate::policy::Policy;
 use crate::spec::{Config, Mount};
 
-/// Fresh copies of the mapped mounts' sources, by the index of the mount.
+/// Fresh copies of the mapped mounts' sources, with the index of the mount and in that order.
 pub type Unmapped = Vec<(usize, OwnedFd)>;
 
 /// In the runtime, which can still see the host.
@@ -39,15 +40,16 @@ pub fn replace(
     config: &Config,
     policy: &Policy,
 ) -> Result<()> {
-    let mut replaced: Vec<&Path> = Vec::new();
+    let lies_in =
+        |replaced: &HashSet<&Path>, path: &Path| path.ancestors().any(|it| replaced.contains(it));
+    let mut replaced = HashSet::new();
+    let mut unmapped = unmapped.iter().peekable();
     let mut steps = Vec::new();
     for (index, mount) in config.mounts.iter().enumerate() {
-        if let Some((_, fresh)) = unmapped.iter().find(|(mapped, _)| *mapped == index) {
-            replaced.push(&mount.destination);
+        if let Some((_, fresh)) = unmapped.next_if(|(mapped, _)| *mapped == index) {
+            replaced.insert(mount.destination.as_path());
             steps.push((mount, fresh.try_clone()?, true));
-        } else if replaced
-            .iter()
-            .any(|above| mount.destination.starts_with(above))
+        } else if lies_in(&replaced, &mount.destination)
             && let Some(present) = files::if_present(files::in_root(root, &mount.destination))?
         {
             steps.push((mount, tree::copy(present, true)?, false));
@@ -64,7 +66,7 @@ pub fn replace(
         install().with_context(|| describe(mount))?;
     }
     let mut masks = Masks::new(root, config);
-    masks.apply_specs(|path| replaced.iter().any(|above| path.starts_with(above)))?;
+    masks.apply_specs(|path| lies_in(&replaced, path))?;
     policy
         .hidden
         .iter()
