@@ -142,3 +142,16 @@ def test_readiness_reaches_systemds_socket(make_bundle, workdir, runtime):
         box.run(["/notify"], "--detach", env={"NOTIFY_SOCKET": os.fspath(workdir / "systemd")})
         listener.join()
     assert heard == [f"READY=1\nMAINPID={box.state()['pid']}\n".encode(), b"BARRIER=1"]
+
+
+def test_the_runtime_returns_from_the_network_namespace_that_it_makes(box, workdir):
+    execute("ip link add outside type veth peer outside2")
+    try:
+        hook = ["sh", "-c", f"readlink /proc/self/ns/net >{workdir}/hook"]
+        box.spec["hooks"] = {"createRuntime": [{"path": "/bin/sh", "args": hook}]}
+        inside = box.run("ls /sys/class/net; cat /sys/class/net/lo/flags; readlink /proc/self/ns/net").lines
+    finally:
+        execute("ip link del outside")
+    assert "outside" not in inside and "lo" in inside
+    assert int(inside[-2], 16) & 1, "the loopback interface is down"
+    assert (workdir / "hook").read_text().strip() == os.readlink("/proc/self/ns/net") != inside[-1]

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use oci_spec::runtime::{ContainerState, LinuxNamespaceType};
 
 use super::procfs::Procfs;
-use super::{First, Steps, console, identity, namespaces, own_state};
+use super::{First, Steps, console, identity, namespaces, network, own_state};
 use crate::channel::{Channel, Message};
 use crate::hooks;
 use crate::rootfs::mask::Masks;
@@ -31,9 +31,6 @@ pub fn build_container(
     if first.new_keyring {
         identity::join_keyring(steps)?;
     }
-    if config.namespace(LinuxNamespaceType::Network) == Namespace::New {
-        crate::sys::net::raise_loopback().context("bring up the loopback interface")?;
-    }
     if let Some(name) = non_empty(&config.hostname) {
         rustix::system::sethostname(name.as_bytes()).context("set the hostname")?;
     }
@@ -41,7 +38,12 @@ pub fn build_container(
         rustix::system::setdomainname(name.as_bytes()).context("set the domain name")?;
     }
 
-    let mut rootfs = Rootfs::build(first.blueprint, runtime)?;
+    let enter_network = || match first.network {
+        Some(awaited) => awaited.join(),
+        None if config.namespace(LinuxNamespaceType::Network) == Namespace::New => network::make(),
+        None => Ok(()),
+    };
+    let mut rootfs = Rootfs::build(first.blueprint, runtime, enter_network)?;
     if first.pauses_when_mounted {
         runtime.ask(&Message::Mounted, None)?;
     }
@@ -69,12 +71,14 @@ pub fn build_container(
 
     let mut masks = Masks::new(&rootfs.root, config);
     masks.apply_specs(|_| true)?;
-    for path in policy
-        .iter()
-        .flat_map(|policy| &policy.hidden)
-        .chain(&plan.terms.hidden)
-    {
+    for path in policy.iter().flat_map(|policy| &policy.hidden) {
         masks.hide(path)?;
+    }
+    // The policy has pinned what lies above its own.
+    for path in &plan.terms.hidden {
+        if masks.hide(path)? {
+            masks.pin_above(path)?;
+        }
     }
     drop(masks);
     Ok((rootfs.root, rootfs.notices))

@@ -8,6 +8,7 @@ mod identity;
 mod landlock;
 mod later;
 pub mod namespaces;
+pub mod network;
 mod procfs;
 
 use std::convert::Infallible;
@@ -54,6 +55,7 @@ pub enum Role<'a> {
 /// The container's first process, which builds the container around itself.
 pub struct First<'a> {
     pub blueprint: Blueprint<'a>,
+    pub network: Option<&'a network::Awaited>,
     /// Where `start` will call.
     pub gate: &'a UnixListener,
     /// The runtime has work to do between the mounts and the change of root.
@@ -75,7 +77,10 @@ impl Steps<'_> {
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let mut needed = self.streams.descriptors();
         match &self.role {
-            Role::First(first) => needed.push(first.gate.as_fd()),
+            Role::First(first) => {
+                needed.push(first.gate.as_fd());
+                needed.extend(first.network.map(AsFd::as_fd));
+            }
             Role::Later(later) => {
                 needed.push(later.root.as_fd());
                 needed.extend(later.unmapped.iter().map(|(_, tree)| tree.as_fd()));

@@ -108,9 +108,9 @@ impl Entrance {
     }
 }
 
-/// Makes the namespaces that the clone did not.
+/// Makes the namespaces that the clone did not, but for the network's.
 pub(super) fn unshare(config: &Config, runtime: &Channel) -> Result<()> {
-    let flags = new_ones(config) - FOR_CHILDREN;
+    let flags = new_ones(config) - FOR_CHILDREN - flag(Kind::Network);
     nix::sched::unshare(flags).context("create namespaces")?;
     if flags.contains(flag(Kind::Time)) {
         // The offsets are fixed once a process is in the namespace.

@@ -8,11 +8,12 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns, unshare};
 
 use super::idmap::Namespaces;
-use crate::channel::{Answer, Channel, Message};
-use crate::files;
+use super::spawn::Child;
+use crate::channel::{Answer, Message};
 use crate::spec::{Config, Mount};
 use crate::state::Running;
 use crate::sys::mount::{Change, change};
+use crate::{files, rootfs};
 
 pub struct Assistant<'a> {
     config: &'a Config,
@@ -27,13 +28,26 @@ impl<'a> Assistant<'a> {
         })
     }
 
-    pub fn answer(
-        &self,
-        request: Message,
-        attached: Option<OwnedFd>,
-        init: &Running,
-        channel: &Channel,
-    ) -> Result<()> {
+    /// Answers the child until it has all its id maps.
+    pub fn serve_id_maps(&self, child: &mut Child) -> Result<()> {
+        let binds = self
+            .config
+            .mounts
+            .iter()
+            .filter(|it| rootfs::makes_bind(it));
+        let mut left = binds.filter(|mount| mount.id_map.is_some()).count();
+        while left > 0 {
+            let (request, attached) = child.next(None)?;
+            if let Message::MapIds(_) | Message::IdNamespace(_) = request {
+                left -= 1;
+            }
+            self.answer(request, attached, child)?;
+        }
+        Ok(())
+    }
+
+    pub fn answer(&self, request: Message, attached: Option<OwnedFd>, child: &Child) -> Result<()> {
+        let (init, channel) = (&child.process, &child.channel);
         let mount = |index: usize| self.config.mounts.get(index).ok_or(Errno::EINVAL);
         let namespace = |mount: &Mount| {
             mount

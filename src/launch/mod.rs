@@ -5,6 +5,7 @@ mod assist;
 mod create;
 mod destroy;
 mod exec;
+mod first;
 mod foreground;
 mod idmap;
 mod net_devices;
@@ -22,9 +23,10 @@ use oci_spec::runtime::Process;
 
 pub use apparmor::replace_stock_profile;
 pub use assist::within;
-pub use create::{Created, Request, create, initial_state, run_runtime_hooks};
+pub use create::{Created, Request, create, initial_state};
 pub use destroy::{abandon, destroy, kill_all, stop};
 pub use exec::{ExecRequest, exec};
+pub use first::run_runtime_hooks;
 pub use foreground::Foreground;
 pub use start::start;
 

@@ -54,7 +54,12 @@ pub struct Rootfs<'a> {
 
 impl<'a> Rootfs<'a> {
     /// Mounts everything. The host's tree is still the root afterwards.
-    pub fn build(plan: Blueprint<'a>, runtime: &'a Channel) -> Result<Self> {
+    /// It calls `enter_network` as late as it can.
+    pub fn build(
+        plan: Blueprint<'a>,
+        runtime: &'a Channel,
+        enter_network: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
         let config = plan.config;
         let root = pivot::prepare(plan, runtime)
             .with_context(|| format!("prepare the rootfs {}", config.rootfs.display()))?;
@@ -73,18 +78,21 @@ impl<'a> Rootfs<'a> {
         if let Some(policy) = plan.policy {
             rootfs.unlock_image_directories(policy)?;
         }
-        for (index, mount) in config.mounts.iter().enumerate() {
-            rootfs
-                .mount(index, mount)
-                .with_context(|| describe(mount))?;
+        let mut mounts = config.mounts.iter().enumerate().peekable();
+        let mut mount =
+            |(index, mount)| rootfs.mount(index, mount).with_context(|| describe(mount));
+        while let Some(next) = mounts.next_if(|(_, mount)| ignores_network(mount)) {
+            mount(next)?;
         }
+        enter_network()?;
+        mounts.try_for_each(mount)?;
         devices::populate(&rootfs.root, config)?;
         Ok(rootfs)
     }
 
     fn mount(&mut self, index: usize, mount: &'a Mount) -> Result<()> {
         match mount.filesystem.as_str() {
-            _ if mount.is_bind() && mount.flags.set & MS_REMOUNT == 0 => self.bind(index, mount),
+            _ if makes_bind(mount) => self.bind(index, mount),
             "cgroup" => self.cgroup(mount),
             _ => self.filesystem(mount),
         }
@@ -93,20 +101,18 @@ impl<'a> Rootfs<'a> {
     /// Gives each directory a mount of its own, which stays writable when the root is locked.
     fn unlock_image_directories(&self, policy: &Policy) -> Result<()> {
         let cwd = self.plan.config.process.cwd();
+        let unlocked: HashSet<&Path> = policy.unlocked.iter().map(AsRef::as_ref).collect();
+        let asked: HashSet<_> = policy.settings.writable.iter().collect();
         for path in &policy.unlocked {
             // A mount within another would only make renames between them fail.
-            if policy
-                .unlocked
-                .iter()
-                .any(|other| other != path && path.starts_with(other))
-            {
+            if path.ancestors().skip(1).any(|it| unlocked.contains(it)) {
                 continue;
             }
             let is_needed = path == Path::new("/tmp")
                 || *path == policy.scratch_homes
                 || cwd.starts_with(path)
                 || self.holds_mounts.contains(path.as_path())
-                || policy.settings.writable.contains(path);
+                || asked.contains(path);
             let unlock = || -> Result<()> {
                 // A link here could unlock any part of the image.
                 let directory = match files::in_root_literally(&self.root, path) {
@@ -149,6 +155,15 @@ impl<'a> Rootfs<'a> {
         }
         Ok(())
     }
+}
+
+pub fn makes_bind(mount: &Mount) -> bool {
+    mount.is_bind() && mount.flags.set & MS_REMOUNT == 0
+}
+
+/// sysfs and network filesystems belong to the network namespace that they are mounted from.
+fn ignores_network(mount: &Mount) -> bool {
+    mount.is_bind() || ["proc", "tmpfs", "devpts", "mqueue"].contains(&mount.filesystem.as_str())
 }
 
 fn describe(mount: &Mount) -> String {
