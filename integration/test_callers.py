@@ -8,7 +8,7 @@ from lab.cgroups import FORK_12, limit, value
 
 
 def test_podmans_unlimited_pids(podman):
-    """Podman 4 and 5 write -1 as 0."""
+    """Podman 4 writes -1 as 0."""
     podman.run(FORK_12, "--pids-limit=-1")
 
 
@@ -72,6 +72,16 @@ def test_the_default_root_in_a_user_namespace_does_not_depend_on_a_stripped_envi
 def test_a_device_rule_may_leave_out_its_access(bundle):
     limit(bundle, devices=[{"allow": False}])
     assert bundle.run("head -c 1 /dev/zero | wc -c").out == "1"
+
+
+def test_empty_values_are_absent_ones_as_in_go(bundle):
+    linux = bundle.spec["linux"]
+    linux["namespaces"].remove({"type": "uts"})
+    bundle.spec.update(hostname="", domainname="")
+    linux["seccomp"] = {"defaultAction": ""}
+    assert bundle.run("grep Seccomp: /proc/self/status").out.split() == ["Seccomp:", "2"]
+    linux["seccomp"]["syscalls"] = [{"names": ["chmod"], "action": "SCMP_ACT_ERRNO"}]
+    assert "defaultAction" in bundle.run("true", check=False).err
 
 
 def test_a_cgroup_mount_can_be_recursively_read_only(make_bundle):

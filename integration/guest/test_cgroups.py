@@ -152,3 +152,12 @@ def test_a_unit_that_failed_is_gone_after_delete(scoped, mode, lingers):
     wait_until(lambda: shown(scoped, "ActiveState") == ("failed" if lingers else "inactive"), "the unit to end")
     scoped.cli("delete", scoped.id)
     assert shown(scoped, "LoadState") == "not-found"
+
+
+@pytest.mark.slow
+def test_leaving_idle_outlasts_a_reload(scoped):
+    limit(scoped, cpu={"idle": 1})
+    scoped.start()
+    scoped.cli("update", "--cpu-idle=0", scoped.id)
+    systemctl(scoped, "daemon-reload")
+    assert [value(scoped, file) for file in ("cpu.idle", "cpu.weight")] == ["0", "100"]

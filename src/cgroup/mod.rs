@@ -216,9 +216,12 @@ impl Cgroup {
     pub fn update(&mut self, resources: &LinuxResources) -> Result<()> {
         limits::warn_of_ignored(resources);
         let pairs = self.pairs.merged(resources);
-        let settings = limits::translate(resources, pairs, self.version, self.unit.is_some())?;
+        let mut settings = limits::translate(resources, pairs, self.version, self.unit.is_some())?;
         self.check_memory_usage(resources, pairs)?;
         let previous = self.current_values(&settings);
+        if self.version == Version::V2 {
+            settings.extend(limits::weight_after_idle(&settings, &previous));
+        }
         self.change(&settings).inspect_err(|_| {
             if let Err(error) = self.change(&previous) {
                 log::warn!("restore the previous limits: {error:#}");

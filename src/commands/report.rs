@@ -3,6 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{print, table};
+use crate::changes::short_id;
 use crate::cli::Global;
 use crate::explain::summary::{Report, time};
 use crate::explain::{Subject, json};
@@ -10,8 +11,6 @@ use crate::policy::Policy;
 use crate::report::Record;
 
 const LISTED: usize = 20;
-/// As many characters of an id as engines show.
-const SHORT_ID: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,12 +53,8 @@ fn list() -> Result<ExitCode> {
             .iter()
             .filter_map(|(has, name)| has.then_some(*name))
             .collect();
-        let mut id = record.id;
-        if id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            id.truncate(SHORT_ID);
-        }
         rows.push([
-            id,
+            short_id(&record.id).to_owned(),
             record.deleted.map(time).unwrap_or_default(),
             policy.settings.profile,
             project.unwrap_or_default().display().to_string(),

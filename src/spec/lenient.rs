@@ -130,6 +130,17 @@ fn list<'a>(document: &'a mut Value, pointer: &str) -> Option<&'a mut Vec<Value>
     document.pointer_mut(pointer)?.as_array_mut()
 }
 
+/// With neither a default action nor a rule, there is no filter.
+fn is_blank_profile(seccomp: &Value) -> bool {
+    seccomp.is_object()
+        && seccomp
+            .get("defaultAction")
+            .is_none_or(|action| action == "")
+        && seccomp
+            .get("syscalls")
+            .is_none_or(|rules| *rules == json!([]))
+}
+
 impl Mend for Spec {
     fn mend(spec: &mut Value) -> Result<()> {
         if let Some(process) = spec.get_mut("process") {
@@ -137,6 +148,11 @@ impl Mend for Spec {
         }
         if let Some(resources) = spec.pointer_mut("/linux/resources") {
             LinuxResources::mend(resources)?;
+        }
+        if let Some(Value::Object(linux)) = spec.get_mut("linux")
+            && linux.get("seccomp").is_some_and(is_blank_profile)
+        {
+            linux.remove("seccomp");
         }
         if let Some(policy) = spec.pointer("/linux/memoryPolicy") {
             MemoryPolicyModeType::deserialize(&policy["mode"])

@@ -75,7 +75,7 @@ pub fn outside_id(id: u32, mappings: &Option<Vec<LinuxIdMapping>>) -> u32 {
     mapped.unwrap_or(id)
 }
 
-/// Before runtime-spec 1.3, a `pids.limit` of 0 meant none. Podman 4 and 5 send it for "unlimited".
+/// Before runtime-spec 1.3, a `pids.limit` of 0 meant none. Podman 4 sends it for "unlimited".
 pub fn drop_unset_pids_limit(resources: &mut LinuxResources, oci_version: &str) {
     let is_older = ["1.0.", "1.1.", "1.2."]
         .iter()
@@ -106,6 +106,9 @@ impl Config {
     pub fn new(mut spec: Spec, bundle: &Path) -> Result<Self> {
         // The validator refuses id-mapped mounts, so we check mounts ourselves.
         let mounts = spec.mounts_mut().take().unwrap_or_default();
+        // To the validator, an empty name would need a UTS namespace.
+        spec.hostname_mut().take_if(|name| name.is_empty());
+        spec.domainname_mut().take_if(|name| name.is_empty());
         Validator::validate_spec(&spec, false)?;
         let root = spec.root_mut().take().context("`root` is missing")?;
         // It would otherwise mean the bundle itself.

@@ -94,6 +94,17 @@ pub fn translate(
     Ok(out.settings)
 }
 
+/// The kernel gives a cgroup that stops being idle the default weight. systemd knows "idle" only
+/// as a weight, so it has to hear of the new one, or its next reload would undo the change.
+pub fn weight_after_idle(new: &[Setting], old: &[Setting]) -> Option<Setting> {
+    let is_idle = |all: &[Setting], value| {
+        all.iter()
+            .any(|it| it.file == "cpu.idle" && it.value.trim() == value)
+    };
+    let has_weight = new.iter().any(|it| it.file == "cpu.weight");
+    (is_idle(old, "1") && is_idle(new, "0") && !has_weight).then(|| Setting::new("cpu.weight", 100))
+}
+
 struct Translation {
     version: Version,
     settings: Vec<Setting>,

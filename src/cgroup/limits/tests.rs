@@ -123,3 +123,15 @@ fn errors_name_the_limit() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn only_leaving_idle_without_a_weight_sets_the_default_one() {
+    let [idle, awake] = ["1\n", "0"].map(|value| [Setting::new("cpu.idle", value)]);
+    assert_eq!(
+        weight_after_idle(&awake, &idle),
+        Some(Setting::new("cpu.weight", 100))
+    );
+    assert_eq!(weight_after_idle(&awake, &awake), None);
+    let weighted = [Setting::new("cpu.idle", 0), Setting::new("cpu.weight", 7)];
+    assert_eq!(weight_after_idle(&weighted, &idle), None);
+}

@@ -15,12 +15,13 @@ use crate::cgroup::settings::Setting;
 const INFINITY: u64 = u64::MAX;
 
 /// Files that hold one amount, and their properties.
-const AMOUNTS: [(&str, &str); 10] = [
+const AMOUNTS: [(&str, &str); 11] = [
     ("memory.min", "MemoryMin"),
     ("memory.low", "MemoryLow"),
     ("memory.high", "MemoryHigh"),
     ("memory.max", "MemoryMax"),
     ("memory.swap.max", "MemorySwapMax"),
+    ("memory.zswap.max", "MemoryZSwapMax"),
     ("memory.limit_in_bytes", "MemoryLimit"),
     ("cpu.weight", "CPUWeight"),
     ("cpu.shares", "CPUShares"),
@@ -65,7 +66,8 @@ fn first_release((name, value): &Property) -> u32 {
         "CPUQuotaPeriodUSec" => 242,
         "AllowedCPUs" | "AllowedMemoryNodes" => 244,
         "CPUWeight" if *value == 0u64.into() => 252,
-        "OOMPolicy" => 253,
+        "OOMPolicy" | "MemoryZSwapMax" => 253,
+        "MemoryZSwapWriteback" => 256,
         _ => 0,
     }
 }
@@ -77,6 +79,7 @@ fn convert(Setting { file, value, .. }: &Setting, all: &[Setting]) -> Result<Vec
         "pids.max" if value == "0" => one("TasksMax", 1),
         // systemd's spelling of "idle".
         "cpu.idle" if value == "1" => one("CPUWeight", 0),
+        "memory.zswap.writeback" => Ok(vec![property("MemoryZSwapWriteback", value != "0")]),
         "cpu.max" => {
             let mut words = value.split_whitespace();
             bandwidth(words.next().unwrap_or_default(), words.next())
@@ -187,6 +190,14 @@ mod tests {
         assert_eq!(
             converted("cpu.max", "5000 50000")[1],
             property("CPUQuotaPerSecUSec", 100_000u64)
+        );
+        assert_eq!(
+            converted("memory.zswap.max", "0"),
+            [property("MemoryZSwapMax", 0u64)]
+        );
+        assert_eq!(
+            converted("memory.zswap.writeback", "0"),
+            [property("MemoryZSwapWriteback", false)]
         );
         assert_eq!(converted("io.bfq.weight", "7:0 300"), []);
         assert_eq!(converted("memory.oom.group", "1"), []);
