@@ -2,6 +2,8 @@
 
 use std::io;
 
+use crate::escape::printable;
+
 /// The whole chain of causes, outermost first.
 ///
 /// System errors are in lower case, since Docker picks its exit status by
@@ -31,20 +33,6 @@ fn system_error(cause: &(dyn std::error::Error + 'static)) -> Option<String> {
         *cause.downcast_ref::<nix::errno::Errno>()? as i32
     };
     Some(nix::errno::Errno::from_raw(code).desc().to_lowercase())
-}
-
-/// Escapes control characters, so that a name from an image or a project can
-/// neither forge a line nor drive the terminal.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Reading and writing files with care for what a stranger may have put there.
 
+pub mod tree;
+
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -112,7 +114,8 @@ pub fn path_of(file: impl AsFd) -> io::Result<PathBuf> {
     fs::read_link(link_to(&file))
 }
 
-fn link_to(file: &impl AsFd) -> String {
+/// A path that leads to this very file, for calls that take no descriptor.
+pub fn link_to(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 

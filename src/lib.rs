@@ -12,6 +12,7 @@ pub mod criu;
 pub mod dirs;
 pub mod doctor;
 pub mod error;
+pub mod escape;
 pub mod explain;
 pub mod files;
 pub mod hooks;

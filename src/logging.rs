@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use chrono::{SecondsFormat, Utc};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use crate::error::printable;
+use crate::escape::printable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {

@@ -224,6 +224,29 @@ fn commits_are_applied_and_control_files_are_not() {
 }
 
 #[test]
+fn a_linked_worktree_has_the_hooks_that_its_repository_names() {
+    const REPOSITORY: &str = "git init -q; git config core.hooksPath githooks; mkdir githooks
+        echo : > githooks/pre-push; git add .; git commit -qm one; git worktree add -q";
+    with_mounts(|| {
+        for (setup, top) in [
+            (format!("{REPOSITORY} linked"), "linked/"),
+            (
+                format!("mkdir ../main; cd ../main; {REPOSITORY} ../project"),
+                "",
+            ),
+        ] {
+            let world = World::new(&setup);
+            world.inside(&format!(
+                "echo x > {top}githooks/pre-commit; echo x > {top}other"
+            ));
+            let hook = format!("{top}githooks/pre-commit");
+            assert_eq!(obstacles(&world.apply().review), [(&*hook, GitControl)]);
+            assert_eq!(world.host(&format!("cat {top}other")), "x");
+        }
+    });
+}
+
+#[test]
 fn history_is_applied_whole_or_not_at_all() {
     with_mounts(|| {
         let world = World::new(&format!(

@@ -12,12 +12,12 @@ use rustix::io::Errno;
 
 use super::baseline::Baseline;
 use super::flatten::flatten;
-use super::printable;
 use super::review::{Item, Obstacle, Review};
 use super::set::{self, Set};
-use super::tree::{Tree, is_directory};
-use super::walk::{Change, Layers, cause};
+use super::walk::{Change, Layers};
 use super::write::{DRAFT, Slot};
+use crate::escape::quoted;
+use crate::files::tree::{Tree, cause, is_directory};
 
 #[derive(Default)]
 pub struct Selection<'a> {
@@ -67,7 +67,7 @@ impl Set {
             // The set is the only other copy.
             let project = review.layers.host.open_directory(Path::new(""))?;
             rustix::fs::syncfs(project)
-                .with_context(|| format!("sync {}", printable(self.project())))?;
+                .with_context(|| format!("sync {}", quoted(self.project())))?;
             set::erase(&self.place)?;
         }
         Ok(Applied { review, kept })
@@ -85,8 +85,8 @@ impl Set {
                 Component::CurDir => {}
                 _ => bail!(
                     "{} is not a path within the project {}",
-                    printable(given),
-                    printable(self.project())
+                    quoted(given),
+                    quoted(self.project())
                 ),
             }
         }
@@ -94,8 +94,8 @@ impl Set {
             !given.as_os_str().is_empty()
                 && changes.iter().any(|change| change.path.starts_with(&path)),
             "the set has no change at {}; paths are relative to the project, as `construct-runc changes {}` lists them",
-            printable(given),
-            printable(self.id())
+            quoted(given),
+            quoted(self.id())
         );
         Ok(path)
     }

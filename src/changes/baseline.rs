@@ -13,8 +13,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::set::{self, Set};
-use super::tree::{Kind, Node, Place, Time, is_directory};
 use super::walk::{Change, Layers};
+use crate::files::tree::{Kind, Node, Place, Time, is_directory};
 
 const FILE: &str = "baseline.json";
 

@@ -11,9 +11,9 @@ use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, ChangeTag};
 
 use super::git::Role;
-use super::printable::{printable, printable_line};
 use super::review::{Item, Review};
-use super::tree::{Kind, Place};
+use crate::escape::{printable_line, quoted};
+use crate::files::tree::{Kind, Place};
 
 /// A larger file is only said to differ.
 const MAX_BYTES: usize = 8 << 20;
@@ -31,7 +31,7 @@ impl Review {
             .filter(|item| item.role == Role::Ordinary && item.change.unreadable.is_none())
         {
             self.write_item(item, out, raw)
-                .with_context(|| format!("show {}", printable(item.path())))?;
+                .with_context(|| format!("show {}", quoted(item.path())))?;
         }
         Ok(())
     }
@@ -76,8 +76,8 @@ struct Patch<'a> {
 impl Patch<'_> {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let (a, b) = (
-            printable(Path::new("a").join(self.from)),
-            printable(Path::new("b").join(self.to)),
+            quoted(Path::new("a").join(self.from)),
+            quoted(Path::new("b").join(self.to)),
         );
         writeln!(out, "diff --git {a} {b}")?;
         match (self.before.map(git_mode), self.after.map(git_mode)) {
@@ -89,7 +89,7 @@ impl Patch<'_> {
             _ => {}
         }
         if self.from != self.to {
-            let (from, to) = (printable(self.from), printable(self.to));
+            let (from, to) = (quoted(self.from), quoted(self.to));
             return writeln!(
                 out,
                 "similarity index 100%\nrename from {from}\nrename to {to}"

@@ -6,22 +6,18 @@
 use anyhow::{Context, Result};
 use rustix::fs::{XattrFlags, fsetxattr};
 
-use super::printable;
-use super::tree::Kind;
 use super::walk::{Change, Layers};
 use super::write::Slot;
+use crate::escape::quoted;
+use crate::files::tree::Kind;
 
 /// Tells whether there was anything to do.
 pub fn flatten(layers: &Layers, changes: &[Change]) -> Result<bool> {
     if layers.has_snapshot() || !changes.iter().any(|change| change.redirected) {
         return Ok(false);
     }
-    let failed = |change: &Change| {
-        format!(
-            "copy {} out of its renamed directory",
-            printable(&change.path)
-        )
-    };
+    let failed =
+        |change: &Change| format!("copy {} out of its renamed directory", quoted(&change.path));
     for change in changes
         .iter()
         .filter(|change| change.lower_source.is_some())

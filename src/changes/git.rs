@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::tree::Kind;
 use super::walk::{Change, Layers};
+use crate::files::tree::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -84,7 +84,7 @@ impl<'a> Roles<'a> {
         change.path.ancestors().skip(1).any(|top| {
             let configured = self.configured.entry(top.to_owned()).or_insert_with(|| {
                 match host.node(&top.join(".git")) {
-                    Ok(Some(_)) => configured::configured_paths(self.project, host, top),
+                    Ok(Some(_)) => configured::configured_paths(self.project, top),
                     _ => Vec::new(),
                 }
             });

@@ -2,7 +2,7 @@
 //!
 //! `overlay` and `mount` give a container its set of changes; `set` stores it. Afterwards `walk` reads
 //! the upper layer, `review` judges each change against `baseline`, `git` and `restore`, and `diff`
-//! or `apply` acts on the verdicts. The layer and the project are both untrusted: see `tree`.
+//! or `apply` acts on the verdicts. The layer and the project are both untrusted: see `files::tree`.
 
 mod apply;
 mod baseline;
@@ -11,17 +11,14 @@ mod flatten;
 mod git;
 mod mount;
 mod overlay;
-mod printable;
 mod remove;
 mod restore;
 mod review;
 mod set;
-pub(crate) mod tree;
 mod walk;
 mod write;
 
 pub use apply::{Applied, Selection};
 pub use overlay::{Overlay, Request};
-pub use printable::printable;
 pub use review::{Item, Line, Obstacle, Review};
 pub use set::{Set, Store, short_id};

@@ -15,8 +15,8 @@ use rustix::mount::{
 use rustix::process::{parent_process_death_signal, set_parent_process_death_signal};
 use rustix::thread::{capabilities, set_capabilities};
 
-use super::printable;
 use super::set::LAYERS;
+use crate::escape::quoted;
 use crate::sys::mount::{Change, change};
 
 /// Asked anew: the answer that the runtime remembers is from before the clone.
@@ -47,7 +47,7 @@ pub fn overlay(
             };
             format!(
                 "mount an overlay that keeps its changes in {}{hint}",
-                printable(place)
+                quoted(place)
             )
         })
     };
@@ -58,7 +58,7 @@ pub fn overlay(
     let lower =
         Mapped::attach(lower, owner_map, place.join("mapped")).context("id-map the project")?;
     let layers = Mapped::attach(layers, owner_map, place.join(LAYERS))
-        .with_context(|| format!("id-map {}", printable(place)))?;
+        .with_context(|| format!("id-map {}", quoted(place)))?;
     assemble(lower.root.as_fd(), layers.root.as_fd())
 }
 

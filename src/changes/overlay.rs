@@ -15,10 +15,11 @@ use super::remove::remove_all;
 use super::set::{
     self, HOLDER, Hiding, Holder, LAYERS, RECORD, Record, SNAPSHOT, Set, Store, UPPER, WORK,
 };
-use super::tree::{Node, Time, Tree};
 use super::walk::Layers;
-use super::{git, mount, printable, short_id};
+use super::{git, mount, short_id};
+use crate::escape::quoted;
 use crate::files;
+use crate::files::tree::{Node, Time, Tree};
 use crate::secrets::{Masker, Report, Scan};
 
 pub struct Request<'a> {
@@ -52,8 +53,8 @@ impl Overlay {
                     .project
                     .starts_with(place.parent().unwrap_or(&place)),
             "the project {} overlaps {}, where its changes would be kept; use a narrower project",
-            printable(request.project),
-            printable(&place)
+            quoted(request.project),
+            quoted(&place)
         );
         let _lock = claim(&place)?;
         let mut notices = Vec::new();
@@ -62,7 +63,7 @@ impl Overlay {
             resume(&set, request)?;
             notices.push(format!(
                 "continuing with the changes kept from the last run of {}",
-                short_id(&set.id()).to_owned()
+                short_id(&set.id())
             ));
             set
         } else {
@@ -97,7 +98,7 @@ impl Overlay {
     ) -> Result<OwnedFd> {
         let open = |name: &str| {
             let path = self.place.join(name);
-            open(&path).with_context(|| format!("open {}", printable(&path)))
+            open(&path).with_context(|| format!("open {}", quoted(&path)))
         };
         ensure!(
             rustix::fs::fstat(project)?.st_ino == self.project_inode,
@@ -181,7 +182,7 @@ fn claim(place: &Path) -> Result<File> {
             set::erase(place)?;
             claim(place)
         }
-        Err(error) => Err(error).with_context(|| format!("create {}", printable(place))),
+        Err(error) => Err(error).with_context(|| format!("create {}", quoted(place))),
     }
 }
 
@@ -194,8 +195,8 @@ fn resume(set: &Set, request: &Request) -> Result<()> {
             && set.record.hide_git_dir == request.hide_git_dir,
         "an earlier container {id} left changes to {}, with another project or other settings; \
          run `construct-runc apply {id}` or `construct-runc discard {id}` first",
-        printable(set.project()),
-        id = short_id(&set.id()).to_owned(),
+        quoted(set.project()),
+        id = short_id(&set.id()),
     );
     set.open_project()?;
     Baseline::reopen(set)?;
@@ -210,7 +211,7 @@ fn create(place: &Path, request: &Request) -> Result<Record> {
     ensure!(
         rustix::fs::statfs(place)?.f_type != libc::OVERLAYFS_SUPER_MAGIC,
         "changes cannot be kept in {}, which is on an overlay; mount a volume there, or set CONSTRUCT_RUNC_DATA",
-        printable(place.parent().unwrap_or(place))
+        quoted(place.parent().unwrap_or(place))
     );
     let make_layers = || {
         let mut holder = File::create(place.join(HOLDER))?;
@@ -234,7 +235,7 @@ fn create(place: &Path, request: &Request) -> Result<Record> {
         }
         anyhow::Ok(file_time_now(&holder)?)
     };
-    let started = make_layers().with_context(|| format!("create {}", printable(place)))?;
+    let started = make_layers().with_context(|| format!("create {}", quoted(place)))?;
     let hide = |masker: &Masker| {
         let scan = Scan {
             project: request.project,

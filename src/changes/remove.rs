@@ -2,12 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::tree::names_in;
+use crate::files::{self, tree::names_in};
 
 /// Holds one descriptor at a time and climbs back by `..`, so depth costs neither stack nor descriptors.
 pub fn remove_all(parent: BorrowedFd, name: &OsStr) -> io::Result<()> {
@@ -65,10 +65,7 @@ fn enter(parent: BorrowedFd, name: &OsStr) -> io::Result<(OwnedFd, u64)> {
     let directory = fs::openat2(parent, name, flags, Mode::empty(), resolve)?;
     let stat = fs::fstat(&directory)?;
     if !Mode::from_raw_mode(stat.st_mode).contains(Mode::RWXU) {
-        fs::chmod(
-            format!("/proc/self/fd/{}", directory.as_raw_fd()),
-            Mode::RWXU,
-        )?;
+        fs::chmod(files::link_to(&directory), Mode::RWXU)?;
     }
     Ok((directory, stat.st_ino))
 }

@@ -3,6 +3,7 @@
 //! A value returns only to the file that it came from. Otherwise a container could publish a secret
 //! that it never saw, by writing the placeholder into any file.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use memchr::{memmem, memrchr};
@@ -16,12 +17,23 @@ pub struct Template {
     holes: Vec<(Range<usize>, Range<usize>)>,
 }
 
-/// A placeholder in the snapshot's copy of the file.
-struct Known<'a> {
-    word: &'a [u8],
-    context: &'a [u8],
-    /// `None` if the real file has that very text.
-    redaction: Option<&'a Redaction>,
+/// What tells one placeholder from the others in its file.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Identity<'a> {
+    Hash(&'a [u8]),
+    /// A fixed placeholder is known by what precedes it on its line, and among equals by its turn.
+    Context(&'a [u8]),
+}
+
+impl<'a> Identity<'a> {
+    fn of(text: &'a [u8], found: &Range<usize>) -> Self {
+        if found.len() > PLACEHOLDER.len() {
+            return Identity::Hash(&text[found.clone()]);
+        }
+        let near = &text[found.start.saturating_sub(80)..found.start];
+        let line = memrchr(b'\n', near).map_or(0, |newline| newline + 1);
+        Identity::Context(near[line..].trim_ascii())
+    }
 }
 
 impl Template {
@@ -32,18 +44,24 @@ impl Template {
         text: Vec<u8>,
     ) -> Result<Template, usize> {
         let known = known_placeholders(original, redactions);
-        let used: Vec<_> = placeholders(&text).collect();
+        let mut uses: HashMap<Identity, Vec<usize>> = HashMap::new();
+        for found in placeholders(&text) {
+            uses.entry(Identity::of(&text, &found))
+                .or_default()
+                .push(found.start);
+        }
         let mut holes = Vec::new();
-        for (index, found) in used.iter().enumerate() {
+        for found in placeholders(&text) {
             let line = || line_at(&text, found.start);
-            let source = if text[found.clone()].len() > PLACEHOLDER.len() {
-                known
-                    .iter()
-                    .find(|known| known.word == &text[found.clone()])
-            } else {
-                by_context(&known, &text, &used, index)
-            };
-            let Some(redaction) = source.ok_or_else(line)?.redaction else {
+            let identity = Identity::of(&text, &found);
+            let source = known.get(&identity).and_then(|alike| match identity {
+                Identity::Hash(_) => alike.first(),
+                Identity::Context(_) => {
+                    let starts = Some(&uses[&identity]).filter(|it| it.len() == alike.len())?;
+                    alike.get(starts.binary_search(&found.start).ok()?)
+                }
+            });
+            let Some(redaction) = source.ok_or_else(line)? else {
                 continue;
             };
             let quotes = redaction.quoted
@@ -95,35 +113,11 @@ impl Template {
     }
 }
 
-/// A fixed placeholder is known by what precedes it on its line, and among equals by its turn.
-fn by_context<'a>(
-    known: &'a [Known<'a>],
-    text: &[u8],
-    used: &[Range<usize>],
-    index: usize,
-) -> Option<&'a Known<'a>> {
-    let wanted = context(text, used[index].start);
-    let alike = |found: &&Range<usize>| {
-        found.len() == PLACEHOLDER.len() && context(text, found.start) == wanted
-    };
-    let candidates: Vec<_> = known
-        .iter()
-        .filter(|known| known.word.len() == PLACEHOLDER.len() && known.context == wanted)
-        .collect();
-    if candidates.len() != used.iter().filter(alike).count() {
-        return None;
-    }
-    candidates
-        .get(used[..index].iter().filter(alike).count())
-        .copied()
-}
-
-fn context(text: &[u8], at: usize) -> &[u8] {
-    let near = &text[at.saturating_sub(80)..at];
-    near[memrchr(b'\n', near).map_or(0, |newline| newline + 1)..].trim_ascii()
-}
-
-fn known_placeholders<'a>(original: &'a [u8], redactions: &'a [Redaction]) -> Vec<Known<'a>> {
+/// The placeholders in the snapshot's copy of the file. `None` where the real file has that very text.
+fn known_placeholders<'a>(
+    original: &'a [u8],
+    redactions: &'a [Redaction],
+) -> HashMap<Identity<'a>, Vec<Option<&'a Redaction>>> {
     let (mut real_end, mut redacted_end) = (0, 0);
     let starts: Vec<_> = redactions
         .iter()
@@ -137,16 +131,13 @@ fn known_placeholders<'a>(original: &'a [u8], redactions: &'a [Redaction]) -> Ve
             start
         })
         .collect();
-    placeholders(original)
-        .map(|found| Known {
-            context: context(original, found.start),
-            redaction: starts
-                .binary_search(&found.start)
-                .ok()
-                .map(|index| &redactions[index]),
-            word: &original[found],
-        })
-        .collect()
+    let mut known: HashMap<_, Vec<_>> = HashMap::new();
+    for found in placeholders(original) {
+        let index = starts.binary_search(&found.start).ok();
+        let alike = known.entry(Identity::of(original, &found)).or_default();
+        alike.push(index.map(|index| &redactions[index]));
+    }
+    known
 }
 
 pub fn line_at(text: &[u8], at: usize) -> usize {

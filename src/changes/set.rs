@@ -10,7 +10,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,10 +19,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::printable;
 use super::remove::remove_all;
-use super::tree::{Time, Tree};
-use super::walk::cause;
+use crate::escape::quoted;
+use crate::files::tree::{Time, Tree, cause};
 use crate::secrets::{Options, Report};
 use crate::{dirs, files};
 
@@ -66,9 +65,7 @@ pub struct Holder {
 impl Holder {
     /// In one write and in place: the file keeps its owner, and ext4 flushes a file that is truncated.
     pub fn write(&self, handle: &OwnedFd) -> io::Result<()> {
-        let file = File::options()
-            .write(true)
-            .open(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+        let file = File::options().write(true).open(files::link_to(handle))?;
         file.write_all_at(
             format!("{:100}", serde_json::to_string(self)?).as_bytes(),
             0,
@@ -109,23 +106,23 @@ impl Store {
         ensure!(
             Path::new(id).file_name() == Some(id.as_ref()),
             "{} cannot name a set of changes",
-            printable(id)
+            quoted(id)
         );
         let made = DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(&self.0);
-        made.with_context(|| format!("create {}", printable(&self.0)))?;
+        made.with_context(|| format!("create {}", quoted(&self.0)))?;
         Ok(self.canonical()?.join(id))
     }
 
     fn canonical(&self) -> Result<PathBuf> {
         let open = || Ok::<_, io::Error>((self.0.canonicalize()?, self.0.metadata()?));
-        let (path, metadata) = open().with_context(|| format!("open {}", printable(&self.0)))?;
+        let (path, metadata) = open().with_context(|| format!("open {}", quoted(&self.0)))?;
         ensure!(
             metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0,
             "{} belongs to another user or others can write to it; run this as the user whose engine made it",
-            printable(&path)
+            quoted(&path)
         );
         Ok(path)
     }
@@ -144,7 +141,7 @@ impl Store {
         }
         let mut ids = Vec::new();
         let store = self.canonical()?;
-        for entry in fs::read_dir(&store).with_context(|| format!("list {}", printable(&store)))? {
+        for entry in fs::read_dir(&store).with_context(|| format!("list {}", quoted(&store)))? {
             let entry = entry?;
             let place = entry.path();
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
@@ -185,14 +182,14 @@ impl Store {
         match ids.as_slice() {
             [] => bail!(
                 "no set of changes in {} has an id that begins with {}; `construct-runc changes` lists them, and Docker's belong to root",
-                printable(&self.0),
-                printable(prefix)
+                quoted(&self.0),
+                quoted(prefix)
             ),
             [first, _, ..] if first != prefix => {
                 bail!(
                     "{} is ambiguous: it begins {}",
-                    printable(prefix),
-                    printable(ids.join(", "))
+                    quoted(prefix),
+                    quoted(ids.join(", "))
                 )
             }
             [first, ..] => Ok(self.canonical()?.join(first)),
@@ -217,7 +214,7 @@ impl Set {
         ensure!(
             version == VERSION,
             "{} has format {version} and this version reads {VERSION}; use the version that made it, or discard it",
-            printable(&path)
+            quoted(&path)
         );
         Ok(Set {
             record: load(&path)?,
@@ -260,7 +257,7 @@ impl Set {
         ensure!(
             !self.is_running(),
             "container {} is still running; stop it first",
-            printable(self.id())
+            quoted(self.id())
         );
         Ok(())
     }
@@ -270,7 +267,7 @@ impl Set {
         ensure!(
             rustix::fs::fstat(&project)?.st_ino == self.record.project_inode,
             "{} is not the directory that the container had; move that one back, or discard the changes",
-            printable(self.project())
+            quoted(self.project())
         );
         Ok(project)
     }
@@ -278,12 +275,12 @@ impl Set {
 
 /// Held by whoever makes, applies or removes the set.
 pub fn lock(place: &Path) -> Result<File> {
-    let directory = File::open(place).with_context(|| format!("open {}", printable(place)))?;
+    let directory = File::open(place).with_context(|| format!("open {}", quoted(place)))?;
     match directory.try_lock() {
         Err(TryLockError::WouldBlock) => {
-            bail!("another command is using {}; try again", printable(place))
+            bail!("another command is using {}; try again", quoted(place))
         }
-        locked => locked.with_context(|| format!("lock {}", printable(place)))?,
+        locked => locked.with_context(|| format!("lock {}", quoted(place)))?,
     }
     Ok(directory)
 }
@@ -298,15 +295,15 @@ pub fn erase(place: &Path) -> Result<()> {
         let store = File::open(place.parent().unwrap_or(place))?;
         remove_all(store.as_fd(), place.file_name().unwrap_or_default())
     };
-    erase().map_err(|error| anyhow!("remove {}: {}", printable(place), cause(&error)))
+    erase().map_err(|error| anyhow!("remove {}: {}", quoted(place), cause(&error)))
 }
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
-    read().with_context(|| format!("read {}", printable(path)))
+    read().with_context(|| format!("read {}", quoted(path)))
 }
 
 pub fn save(path: &Path, value: &impl Serialize) -> Result<()> {
     files::replace(path, &serde_json::to_vec(value)?)
-        .with_context(|| format!("write {}", printable(path)))
+        .with_context(|| format!("write {}", quoted(path)))
 }

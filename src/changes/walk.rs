@@ -12,8 +12,8 @@ use anyhow::Result;
 use rustix::io::Errno;
 
 use super::set::{SNAPSHOT, Set, UPPER};
-use super::tree::{Kind, Node, Place, Tree, is_directory};
 use super::write::DRAFT;
+use crate::files::tree::{Kind, Node, Place, Tree, cause, is_directory};
 
 pub struct Layers {
     pub upper: Tree,
@@ -285,19 +285,5 @@ impl Layers {
             Err(Errno::NODATA | Errno::NOTSUP) => Ok(None),
             length => Ok(Some(value[..length?].to_vec())),
         }
-    }
-}
-
-pub fn cause(error: &io::Error) -> String {
-    match Errno::from_io_error(error) {
-        Some(Errno::XDEV) => "it is a mount point on the host".to_owned(),
-        Some(Errno::NAMETOOLONG) => "its path is too long".to_owned(),
-        Some(Errno::ACCESS) => {
-            "permission denied; for rootless Podman, run this under `podman unshare`".to_owned()
-        }
-        Some(errno) => nix::errno::Errno::from_raw(errno.raw_os_error())
-            .desc()
-            .to_lowercase(),
-        None => error.to_string(),
     }
 }

@@ -10,7 +10,7 @@ use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, RenameFlags, Stat, Uid};
 use rustix::io::Errno;
 
 use super::baseline::is_same;
-use super::tree::{Kind, Node, Place, Tree, copy_sparse, is_directory, names_in};
+use crate::files::tree::{Kind, Node, Place, Tree, copy_sparse, is_directory, names_in};
 
 /// A new file has this name, beside its place, until it is whole.
 pub const DRAFT: &str = ".construct-runc-draft";

@@ -6,7 +6,7 @@ use rustix::fs::Mode;
 
 use super::print;
 use crate::cli::Global;
-use crate::error::printable;
+use crate::escape::printable;
 use crate::install::{Change, Engine, NAMES, Plan, Site, Target};
 
 #[derive(clap::Args)]

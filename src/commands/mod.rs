@@ -163,7 +163,7 @@ pub fn print(text: impl Display) -> Result<ExitCode> {
 pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> String {
     let rows: Vec<_> = rows
         .iter()
-        .map(|row| row.each_ref().map(|cell| crate::error::printable(cell)))
+        .map(|row| row.each_ref().map(|cell| crate::escape::printable(cell)))
         .collect();
     let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
         rows.iter()

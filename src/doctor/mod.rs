@@ -11,7 +11,8 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::cli::Global;
-use crate::error::{describe, printable};
+use crate::error::describe;
+use crate::escape::printable;
 use crate::settings::Settings;
 use crate::{dirs, sys};
 

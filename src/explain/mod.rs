@@ -14,7 +14,7 @@ mod view;
 
 pub use subject::Subject;
 
-use crate::error::printable;
+use crate::escape::printable;
 
 /// Lines that hold a container's names, made safe for a terminal.
 pub fn join(lines: impl IntoIterator<Item = String>) -> String {

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::binary::OWN_BINARY;
 use super::text;
-use crate::error::printable;
+use crate::escape::printable;
 
 #[derive(Default)]
 pub struct Plan {

@@ -8,9 +8,8 @@ use std::ops::Range;
 use super::format::{Format, Syntax};
 use super::known::Known;
 use super::names::Strength;
-use super::tokens::Tokens;
 use super::values::{self, Care};
-use super::{flow, inline, lines};
+use super::{flow, inline, lines, tokens};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 const MAX_LABEL: usize = 64;
@@ -156,12 +155,7 @@ impl<'a> Findings<'a> {
 }
 
 /// The secrets in a file, unless they are too many. `known` matches the secrets of other files.
-pub fn in_file(
-    text: &[u8],
-    format: Format,
-    tokens: &Tokens,
-    known: Option<&Known>,
-) -> Option<Vec<Span>> {
+pub fn in_file(text: &[u8], format: Format, known: Option<&Known>) -> Option<Vec<Span>> {
     let mut found = Findings::new(text, format.care);
     let all = if text.starts_with(BOM) { BOM.len() } else { 0 }..text.len();
     match format.syntax {
@@ -179,7 +173,7 @@ pub fn in_file(
     if format.syntax != Syntax::Text {
         inline::assignments(&mut found, format.syntax);
     }
-    tokens.find(&mut found);
+    tokens::find(&mut found);
     if let Some(known) = known {
         known.find(text, |copy| {
             found.add(Span::new(copy, "a secret of another file"));
@@ -189,13 +183,13 @@ pub fn in_file(
 }
 
 /// The secrets inside the value of an environment variable whose name is innocent.
-pub fn in_variable(text: &[u8], tokens: &Tokens) -> Option<Vec<Span>> {
+pub fn in_variable(text: &[u8]) -> Option<Vec<Span>> {
     let mut found = Findings::new(text, Care::Normal);
     if text.starts_with(b"{") {
         flow::find(&mut found, 0..text.len(), Syntax::Json);
     }
     inline::assignments(&mut found, Syntax::Dotenv);
-    tokens.find(&mut found);
+    tokens::find(&mut found);
     found.finish()
 }
 

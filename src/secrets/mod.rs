@@ -23,6 +23,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher24;
 
+pub use detect::in_file;
+pub use format::Format;
 pub use report::{HiddenFile, Reason, RedactedFile, Redaction, Report};
 pub use scan::{MAX_TEXT_BYTES, Scan};
 
@@ -93,7 +95,6 @@ impl Masker {
     pub fn mask_env(&self, env: &mut [String]) -> Vec<String> {
         // `new` has checked the globs; a damaged copy lets nothing through.
         let passthrough = self.passthrough().unwrap_or_default();
-        let tokens = tokens::Tokens::new();
         let mut masked = Vec::new();
         for entry in env {
             let Some((name, value)) = entry.split_once('=') else {
@@ -105,7 +106,7 @@ impl Masker {
             let value = value.as_bytes();
             let strength = Strength::of(name.as_bytes());
             let spans = (!values::is_secret(strength, Care::Eager, value))
-                .then(|| detect::in_variable(value, &tokens))
+                .then(|| detect::in_variable(value))
                 .flatten()
                 .unwrap_or_else(|| vec![Span::new(0..value.len(), "")]);
             if !spans.is_empty() {
@@ -118,7 +119,7 @@ impl Masker {
     }
 
     /// `text` with each of `spans`, which are in order and apart, replaced.
-    fn redact(&self, text: &[u8], spans: &[Span]) -> (Vec<u8>, Vec<Redaction>) {
+    pub fn redact(&self, text: &[u8], spans: &[Span]) -> (Vec<u8>, Vec<Redaction>) {
         let redactions: Vec<_> = spans
             .iter()
             .map(|span| Redaction {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_TEXT_BYTES;
-use crate::changes::printable;
+use crate::escape::quoted;
 
 /// How many files a notice names, and how many secrets a line of the report does.
 const NAMED: usize = 5;
@@ -93,15 +93,15 @@ impl Report {
             let mut labels: Vec<_> = file
                 .secrets
                 .iter()
-                .map(|secret| printable(&secret.label))
+                .map(|secret| quoted(&secret.label))
                 .collect();
             labels.dedup();
-            format!("redacted  {}: {}", printable(&file.path), labels.join(", "))
+            format!("redacted  {}: {}", quoted(&file.path), labels.join(", "))
         });
         let hidden = self
             .hidden
             .iter()
-            .map(|file| format!("hidden    {}: {}", printable(&file.path), file.reason));
+            .map(|file| format!("hidden    {}: {}", quoted(&file.path), file.reason));
         redacted.chain(hidden).collect()
     }
 
@@ -109,7 +109,7 @@ impl Report {
     pub fn notices(&self, verbose: bool) -> Vec<String> {
         let mut notices = Vec::new();
         if verbose && !self.redacted.is_empty() {
-            let files = self.redacted.iter().map(|file| printable(&file.path));
+            let files = self.redacted.iter().map(|file| quoted(&file.path));
             notices.push(format!("secrets redacted in {}", first_few(files)));
         }
         let unscanned = |file: &&HiddenFile| {
@@ -120,7 +120,7 @@ impl Report {
         };
         let hidden = self.hidden.iter().filter(|file| verbose || unscanned(file));
         let hidden =
-            first_few(hidden.map(|file| format!("{} ({})", printable(&file.path), file.reason)));
+            first_few(hidden.map(|file| format!("{} ({})", quoted(&file.path), file.reason)));
         if !hidden.is_empty() {
             notices.push(format!("hidden from the container: {hidden}"));
         }

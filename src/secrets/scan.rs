@@ -9,14 +9,14 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::Masker;
 use super::known::Known;
 use super::progress::Progress;
 use super::report::Report;
 use super::snapshot::Snapshot;
 use super::values::Care;
-use super::{Masker, tokens::Tokens};
-use crate::changes::printable;
-use crate::changes::tree::Tree;
+use crate::escape::quoted;
+use crate::files::tree::Tree;
 use file::{Outcome, Shared, Worker};
 use listing::{Entry, Listing};
 
@@ -50,7 +50,7 @@ impl Scan<'_> {
         let project = Tree::at(self.project)?;
         let progress = Progress::new();
         let listing = Listing::read(self, &project, &progress)?;
-        let copying = |path: &Path| format!("copy {} to the snapshot", printable(path));
+        let copying = |path: &Path| format!("copy {} to the snapshot", quoted(path));
         if let Some(snapshot) = snapshot {
             // The first is the root.
             for (path, _) in listing.directories.iter().skip(1) {
@@ -67,7 +67,6 @@ impl Scan<'_> {
             masker: self.masker,
             project: &project,
             snapshot,
-            tokens: Tokens::new(),
             known: None,
             large_buffer: Default::default(),
         };
@@ -107,7 +106,7 @@ fn in_parallel(shared: &Shared, entries: &[&Entry], progress: &Progress) -> Resu
             for entry in batch {
                 worker.scan(entry).with_context(|| {
                     next.store(entries.len(), Relaxed);
-                    format!("copy {} to the snapshot", printable(&entry.path))
+                    format!("copy {} to the snapshot", quoted(&entry.path))
                 })?;
                 progress.finished_one();
             }

@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Stat, Timespec, Timestamps, Uid};
 
-use crate::changes::tree::Tree;
+use crate::files::tree::{Tree, copy_sparse};
 
 /// A file changed this recently could change again without its timestamp showing it.
 const SETTLED_SECONDS: i64 = 2;
@@ -83,7 +83,7 @@ impl<'a> Snapshot<'a> {
         let mut copy = self.create(path)?;
         if !self.reflink(&copy, source) {
             source.rewind()?;
-            crate::changes::tree::copy_sparse(source, &mut copy)?;
+            copy_sparse(source, &mut copy)?;
         }
         copy_attributes(copy, like)
     }

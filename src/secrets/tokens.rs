@@ -1,6 +1,7 @@
 //! Secrets that are known by their shape, in any text: tokens, private keys and passwords in URLs.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use memchr::{memchr, memmem, memrchr};
 use regex_automata::Input;
@@ -20,32 +21,32 @@ const KEY_HEADERS: usize = 400;
 /// Room between a key's lines for indentation, quotes and concatenation.
 const KEY_GAP: usize = 80;
 
-#[derive(Clone)]
-pub struct Tokens(Regex);
+static COMPILED: LazyLock<Regex> = LazyLock::new(|| {
+    let any = PATTERNS.trim_end().replace('\n', "|");
+    let on_bytes = syntax::Config::new().unicode(false).utf8(false);
+    let regex = Regex::builder().syntax(on_bytes).build(&any);
+    regex.expect("the built-in patterns are valid")
+});
 
-impl Tokens {
-    pub fn new() -> Tokens {
-        let any = PATTERNS.trim_end().replace('\n', "|");
-        let on_bytes = syntax::Config::new().unicode(false).utf8(false);
-        let regex = Regex::builder().syntax(on_bytes).build(&any);
-        Tokens(regex.expect("the built-in patterns are valid"))
-    }
+thread_local! {
+    /// A copy has its own scratch space, which threads would otherwise contend for.
+    static ANY: Regex = COMPILED.clone();
+}
 
-    pub fn find(&self, findings: &mut Findings) {
-        let text = findings.text;
-        let mut from = 0;
-        while let Some(found) = self.0.find(Input::new(text).range(from..)) {
-            from = found.end();
-            match &text[found.range()] {
-                [b'-', ..] => private_key(findings, found.end()),
-                [b':', ..] => {
-                    url_password(findings, found.range());
-                }
-                token if begins_word(text, found.start()) && !is_example(token) => {
-                    findings.add(Span::new(found.range(), "a token"));
-                }
-                _ => {}
+pub fn find(findings: &mut Findings) {
+    let text = findings.text;
+    let mut from = 0;
+    while let Some(found) = ANY.with(|any| any.find(Input::new(text).range(from..))) {
+        from = found.end();
+        match &text[found.range()] {
+            [b'-', ..] => private_key(findings, found.end()),
+            [b':', ..] => {
+                url_password(findings, found.range());
             }
+            token if begins_word(text, found.start()) && !is_example(token) => {
+                findings.add(Span::new(found.range(), "a token"));
+            }
+            _ => {}
         }
     }
 }

@@ -1,89 +1,74 @@
 //! The files in a work tree that its repository's configuration makes into control files.
+//!
+//! A linked worktree's configuration lies outside the project, so links are followed anywhere.
+//! Whatever is read can only keep more changes from being applied.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::changes::tree::Tree;
 use crate::files;
 use crate::host::git_config;
 
-const MAX_CONFIG: usize = 4 << 20;
+const MAX_CONFIG: u64 = 4 << 20;
 /// Includes can form a circle.
 const MAX_FILES: usize = 32;
 
 /// Targets of `core.hooksPath`, of includes and of hooks that are links, for the work tree `top`.
-/// `project` is where `host` is; all other paths are relative to it.
-pub fn configured_paths(project: &Path, host: &Tree, top: &Path) -> Vec<PathBuf> {
-    let within = |base: &Path, path: &Path| {
-        files::clean(project.join(base).join(path))
-            .strip_prefix(project)
-            .ok()
-            .map(Path::to_owned)
-    };
-    let read = |path: &Path| {
-        host.read(path, MAX_CONFIG)
-            .ok()
-            .flatten()
-            .unwrap_or_default()
-    };
-    let dot_git = top.join(".git");
-    let pointer = read(&dot_git);
-    let git_directory = pointer
-        .strip_prefix(b"gitdir:")
-        .and_then(|path| within(top, OsStr::from_bytes(path.trim_ascii()).as_ref()));
-    let git_directory = git_directory.unwrap_or(dot_git);
+/// They and `top` are relative to `project`.
+pub fn configured_paths(project: &Path, top: &Path) -> Vec<PathBuf> {
+    let work_tree = project.join(top);
+    let dot_git = work_tree.join(".git");
+    let own = pointer(&dot_git, b"gitdir:").unwrap_or(dot_git);
+    let common = pointer(&own.join("commondir"), b"").unwrap_or_else(|| own.clone());
 
-    let mut configs = vec![
-        git_directory.join("config"),
-        git_directory.join("config.worktree"),
-    ];
-    let mut hooks = vec![git_directory.join("hooks")];
-    // Each name, and what it leads to if it is a link.
-    let follow = |path: &Path| {
-        let real = project.join(path).canonicalize().ok();
-        let linked = host
-            .read_link(path)
-            .ok()
-            .and_then(|target| within(path.parent()?, &target));
-        [
-            Some(path.to_owned()),
-            linked,
-            real.and_then(|real| within(Path::new(""), &real)),
-        ]
-        .into_iter()
-        .flatten()
-    };
+    let mut configs = vec![common.join("config"), own.join("config.worktree")];
+    let mut hooks = vec![common.join("hooks")];
     for index in 0..MAX_FILES {
         let Some(config) = configs.get(index).cloned() else {
             break;
         };
-        let text = read(&follow(&config).last().unwrap_or_default());
-        for (section, key, value) in git_config::entries(&String::from_utf8_lossy(&text)) {
+        for (section, key, value) in git_config::entries(&String::from_utf8_lossy(&read(&config))) {
             match (section.as_str(), key.as_str()) {
-                ("core", "hookspath" | "fsmonitor") => hooks.extend(within(top, value.as_ref())),
+                ("core", "hookspath" | "fsmonitor") => hooks.push(work_tree.join(value)),
                 ("include" | "includeif", "path") => {
-                    configs.extend(within(config.parent().unwrap_or(top), value.as_ref()))
+                    configs.push(config.with_file_name("").join(value))
                 }
                 _ => {}
             }
         }
     }
-    let hooks: Vec<_> = hooks
-        .iter()
-        .flat_map(|directory| follow(directory))
-        .collect();
-    let each_hook = hooks.iter().flat_map(|directory| {
-        let names = host.names(directory).unwrap_or_default();
-        names.into_iter().map(|name| directory.join(name))
-    });
-    let mut paths: Vec<_> = configs
+    let listed = hooks.iter().flat_map(fs::read_dir).flatten().flatten();
+    let each_hook: Vec<_> = listed.map(|hook| hook.path()).collect();
+    let all = configs.into_iter().chain(hooks).chain(each_hook);
+    all.flat_map(|path| with_targets(&path))
+        .filter_map(|path| Some(path.strip_prefix(project).ok()?.to_owned()))
+        // With hooks at the top of the work tree, the whole of it would count.
+        .filter(|path| !top.starts_with(path))
+        .collect()
+}
+
+/// The path, and what it leads to if it is a link: that need not exist yet.
+fn with_targets(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let beside = |name: &Path| Some(files::clean(path.parent()?.canonicalize().ok()?.join(name)));
+    let linked = path.read_link().ok().and_then(|target| beside(&target));
+    [Some(files::clean(path)), linked, path.canonicalize().ok()]
         .into_iter()
-        .chain(each_hook)
-        .flat_map(|path| follow(&path))
-        .collect();
-    paths.extend(hooks);
-    // With hooks at the top of the work tree, the whole of it would count.
-    paths.retain(|path| !top.starts_with(path));
-    paths
+        .flatten()
+}
+
+/// The path that a file holds after `prefix`.
+fn pointer(file: &Path, prefix: &[u8]) -> Option<PathBuf> {
+    let text = read(file);
+    let path = text.strip_prefix(prefix)?.trim_ascii();
+    (!path.is_empty()).then(|| file.with_file_name("").join(OsStr::from_bytes(path)))
+}
+
+/// Nothing, unless it is a regular file. Those of /proc, which can block, have no size.
+fn read(path: &Path) -> Vec<u8> {
+    let has_size = |file: &_| rustix::fs::fstat(file).is_ok_and(|stat| stat.st_size > 0);
+    let file = files::handle(path).ok().filter(has_size);
+    file.and_then(|file| files::read_handle(file, MAX_CONFIG).ok())
+        .unwrap_or_default()
 }

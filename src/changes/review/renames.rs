@@ -6,8 +6,8 @@ use std::io::{self, Read};
 
 use super::Item;
 use crate::changes::git::Role;
-use crate::changes::tree::{Kind, Place};
 use crate::changes::walk::Layers;
+use crate::files::tree::{Kind, Place};
 
 /// How much of a file goes into its fingerprint.
 const SAMPLE: u64 = 64 << 10;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::{Item, Obstacle};
 use crate::changes::restore::{Template, line_at, placeholders};
 use crate::changes::set::Hiding;
-use crate::changes::tree::{Kind, Place, Tree, is_directory};
 use crate::changes::walk::Layers;
+use crate::files::tree::{Kind, Place, Tree, is_directory};
 use crate::secrets::{MAX_TEXT_BYTES, MaskStyle, PLACEHOLDER, Redaction, Report};
 
 /// A redacted file can be longer than the real one.

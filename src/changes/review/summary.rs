@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Item, Obstacle, Review};
-use crate::changes::printable;
-use crate::changes::tree::is_directory;
+use crate::escape::quoted;
+use crate::files::tree::is_directory;
 
 /// One change, or all of those to a repository's history.
 pub struct Line<'a> {
@@ -39,7 +39,7 @@ impl Review {
             histories
                 .into_iter()
                 .map(|(repository, (count, obstacle))| Line {
-                    text: format!("M {}/ (git history, {count} paths)", printable(repository)),
+                    text: format!("M {}/ (git history, {count} paths)", quoted(repository)),
                     is_history: true,
                     obstacle,
                 }),
@@ -76,10 +76,10 @@ impl Item {
         } else {
             ""
         };
-        let own = printable(self.path());
+        let own = quoted(self.path());
         match &self.partner {
-            Some(from) if self.change.new.is_some() => format!("{} -> {own}", printable(from)),
-            Some(to) => format!("{own} -> {}", printable(to)),
+            Some(from) if self.change.new.is_some() => format!("{} -> {own}", quoted(from)),
+            Some(to) => format!("{own} -> {}", quoted(to)),
             None => format!("{own}{slash}"),
         }
     }

@@ -13,14 +13,13 @@ use rustix::io::Errno;
 
 use super::MAX_TEXT_BYTES;
 use super::listing::Entry;
-use crate::changes::tree::Tree;
+use crate::files::tree::Tree;
 use crate::secrets::Masker;
 use crate::secrets::detect::{self, Span};
 use crate::secrets::format::{self, Syntax};
 use crate::secrets::known::{self, Known};
 use crate::secrets::report::{HiddenFile, Reason, RedactedFile, Report};
 use crate::secrets::snapshot::Snapshot;
-use crate::secrets::tokens::Tokens;
 use crate::secrets::values::{self, Care};
 
 /// As for git, a file is binary if a NUL comes this early.
@@ -34,7 +33,6 @@ pub struct Shared<'a> {
     pub masker: &'a Masker,
     pub project: &'a Tree,
     pub snapshot: Option<&'a Snapshot<'a>>,
-    pub tokens: Tokens,
     pub known: Option<Known>,
     pub large_buffer: Mutex<Vec<u8>>,
 }
@@ -65,8 +63,6 @@ enum Verdict {
 
 pub struct Worker<'a> {
     shared: &'a Shared<'a>,
-    /// A copy has its own scratch space, which threads would otherwise contend for.
-    tokens: Tokens,
     buffer: Vec<u8>,
     pub outcome: Outcome,
 }
@@ -75,7 +71,6 @@ impl<'a> Worker<'a> {
     pub fn new(shared: &'a Shared<'a>) -> Worker<'a> {
         Worker {
             shared,
-            tokens: shared.tokens.clone(),
             buffer: Vec::new(),
             outcome: Outcome::default(),
         }
@@ -187,9 +182,7 @@ impl<'a> Worker<'a> {
         }
         read_up_to(file, size, text)?;
 
-        let find = |text: &[u8]| {
-            detect::in_file(text, entry.format, &self.tokens, self.shared.known.as_ref())
-        };
+        let find = |text: &[u8]| detect::in_file(text, entry.format, self.shared.known.as_ref());
         let spans = if is_utf16 {
             // Without its NULs, the ASCII in UTF-16 reads as ASCII.
             find(

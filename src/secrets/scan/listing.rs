@@ -13,7 +13,7 @@ use ignore::{DirEntry, WalkBuilder, WalkState};
 use rustix::fs::{self, OFlags, Stat};
 
 use super::{Scan, threads};
-use crate::changes::tree::Tree;
+use crate::files::tree::Tree;
 use crate::secrets::format::{Format, Syntax};
 use crate::secrets::progress::Progress;
 use crate::secrets::report::{HiddenFile, Reason};

@@ -4,8 +4,22 @@ use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+/// A message on one line, in which a name from an image or a project can neither forge a line nor
+/// drive the terminal.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_dangerous(character) {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
 /// A name on one line: as it is if that is safe, else quoted and escaped as git does it.
-pub fn printable(name: impl AsRef<OsStr>) -> String {
+pub fn quoted(name: impl AsRef<OsStr>) -> String {
     let name = name.as_ref().as_bytes();
     let escaped = escape(name, |c| is_dangerous(c) || matches!(c, '"' | '\\'));
     if escaped.as_bytes() == name {
@@ -50,4 +64,15 @@ fn escape(bytes: &[u8], needs_escape: impl Fn(char) -> bool) -> String {
         octal(&mut text, chunk.invalid());
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_reorders_the_text_round_it() {
+        assert_eq!(printable("é\u{202e}\n"), "é\\u{202e}\\n");
+        assert_eq!(quoted("é\u{202e}\n"), r#""é\342\200\256\n""#);
+    }
 }

@@ -14,7 +14,7 @@ use rustix::fs::{self, Dir, FileType, Mode, OFlags, ResolveFlags, SeekFrom, Stat
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::printable;
+use crate::escape::quoted;
 
 pub struct Tree(OwnedFd);
 
@@ -77,28 +77,21 @@ impl AsFd for Tree {
 impl Tree {
     /// `root` is canonical, so a link in it was put there since.
     pub fn at(root: &Path) -> anyhow::Result<Tree> {
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        fs::openat2(
-            fs::CWD,
-            root,
-            flags,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS,
-        )
-        .map(Tree)
-        .with_context(|| format!("open {}", printable(root)))
+        let flags = OFlags::PATH | OFlags::DIRECTORY;
+        super::resolve(fs::CWD, root, flags, ResolveFlags::NO_SYMLINKS)
+            .map(Tree)
+            .with_context(|| format!("open {}", quoted(root)))
     }
 
     /// The empty path is the root.
     pub fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-        let path = if path.as_os_str().is_empty() {
-            Path::new(".")
-        } else {
-            path
-        };
-        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        Ok(fs::openat2(self, path, flags, Mode::empty(), resolve)?)
+        Ok(super::resolve(
+            self,
+            path,
+            flags | OFlags::NOFOLLOW,
+            resolve,
+        )?)
     }
 
     pub fn open_directory(&self, path: &Path) -> io::Result<OwnedFd> {
@@ -225,5 +218,20 @@ fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
     match fs::seek(file, SeekFrom::Data(from)) {
         Err(Errno::NXIO) => Ok(None),
         found => Ok(Some(found?)),
+    }
+}
+
+/// Why a path in a tree failed, in words for the user.
+pub fn cause(error: &io::Error) -> String {
+    match Errno::from_io_error(error) {
+        Some(Errno::XDEV) => "it is a mount point on the host".to_owned(),
+        Some(Errno::NAMETOOLONG) => "its path is too long".to_owned(),
+        Some(Errno::ACCESS) => {
+            "permission denied; for rootless Podman, run this under `podman unshare`".to_owned()
+        }
+        Some(errno) => nix::errno::Errno::from_raw(errno.raw_os_error())
+            .desc()
+            .to_lowercase(),
+        None => error.to_string(),
     }
 }
