@@ -3,13 +3,14 @@
 //! The process gets pipes or a terminal of its own, never the caller's files.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{WaitOptions, wait};
@@ -19,6 +20,8 @@ use rustix::termios::{self, OptionalActions, OutputModes, SpecialCodeIndex, Term
 use crate::init::Streams;
 use crate::rootfs::is_null_stream;
 use crate::state::Running;
+
+const BUFFER: usize = 64 * 1024;
 
 pub struct Foreground {
     signals: SignalFd,
@@ -156,22 +159,22 @@ fn raw_mode() -> Option<RawMode> {
 
 /// Not `io::copy`: its `splice` would hold the pipe's lock while it waits for input.
 fn feed(mut to: File, is_terminal: bool) -> io::Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
+    let mut buffer = Vec::with_capacity(BUFFER);
     loop {
         match read_when_ready(stdio::stdin(), &mut buffer)? {
             // A terminal cannot be closed one way, so the end of input is typed.
-            0 if is_terminal => {
+            [] if is_terminal => {
                 return to
                     .write_all(&[termios::tcgetattr(&to)?.special_codes[SpecialCodeIndex::VEOF]]);
             }
-            0 => return Ok(()),
-            count => to.write_all(&buffer[..count])?,
+            [] => return Ok(()),
+            typed => to.write_all(typed)?,
         }
     }
 }
 
-fn drain(mut from: File, to: BorrowedFd, until: Option<BorrowedFd>) -> io::Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
+fn drain(from: File, to: BorrowedFd, until: Option<BorrowedFd>) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(BUFFER);
     loop {
         if let Some(process) = until {
             let mut watched = [
@@ -186,8 +189,7 @@ fn drain(mut from: File, to: BorrowedFd, until: Option<BorrowedFd>) -> io::Resul
                 return Ok(());
             }
         }
-        let count = from.read(&mut buffer)?;
-        let mut rest = &buffer[..count];
+        let mut rest = read_when_ready(from.as_fd(), &mut buffer)?;
         if rest.is_empty() {
             return Ok(());
         }
@@ -197,8 +199,13 @@ fn drain(mut from: File, to: BorrowedFd, until: Option<BorrowedFd>) -> io::Resul
     }
 }
 
-fn read_when_ready(from: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
-    when_ready(from, PollFlags::IN, || rustix::io::read(from, &mut *buffer))
+/// Into spare capacity, so that a silent stream touches none of the buffer's pages.
+fn read_when_ready<'a>(from: BorrowedFd, buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
+    buffer.clear();
+    when_ready(from, PollFlags::IN, || {
+        rustix::io::read(from, spare_capacity(buffer))
+    })?;
+    Ok(buffer)
 }
 
 /// The caller's streams may be non-blocking, as Node.js leaves them.
