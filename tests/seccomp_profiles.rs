@@ -59,6 +59,17 @@ fn browsers_get_their_namespaces_under_every_stock_profile() {
                 Verdict::EPERM
             );
         }
+        // Every other bit, so that a flag which a later kernel adds is refused too.
+        let harmless = libc::CLONE_FILES | libc::CLONE_FS | libc::CLONE_SYSVSEM;
+        let harmless = harmless | libc::CLONE_VM | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
+        for flag in (0..64).map(|bit| 1 << bit) {
+            let is_known = flag & (all | harmless) as u64 != 0;
+            assert_eq!(
+                ask(&filter, "unshare", &[flag]).allows(),
+                is_known,
+                "{flag:#x}"
+            );
+        }
         assert_eq!(ask(&filter, "chroot", &[]), Verdict::Allow);
         assert_eq!(ask(&filter, "clone3", &[]), Verdict::ENOSYS);
         assert_eq!(ask(&filter, "mount", &[]), Verdict::EPERM);

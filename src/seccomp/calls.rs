@@ -218,7 +218,7 @@ const ARM_PRIVATE: [&str; 6] = [
     "get_tls",
 ];
 /// Newer than the `syscalls` crate, from 470 up in every ABI.
-const NEWEST: [&str; 2] = ["listns", "rseq_slice_yield"];
+const NEWEST: [&str; 3] = ["listns", "rseq_slice_yield", "fchroot"];
 
 impl Table {
     const fn build() -> Table {
