@@ -1,8 +1,12 @@
 //! Tells whether one set of settings allows something that another does not.
 
-use super::{NetworkMode, Settings};
+use std::collections::HashSet;
+use std::hash::Hash;
 
-fn adds<T: PartialEq>(new: &[T], old: &[T]) -> bool {
+use super::{Landlock, NetworkMode, OtherMounts, Settings};
+
+fn adds<T: Eq + Hash>(new: &[T], old: &[T]) -> bool {
+    let old: HashSet<&T> = old.iter().collect();
     new.iter().any(|item| !old.contains(item))
 }
 
@@ -20,6 +24,18 @@ fn looser_seccomp(new: &str, old: &str) -> bool {
 }
 
 impl Settings {
+    /// What a container under the profile `off` has, as far as settings can say it.
+    pub(super) fn unconfined() -> Self {
+        Self {
+            landlock: Landlock::Off,
+            writable_image: true,
+            other_mounts: OtherMounts::AsIs,
+            setuid_files: true,
+            network: NetworkMode::Permissive,
+            ..Self::default()
+        }
+    }
+
     /// The first key by which `self` allows more than `base`. `project` is judged by the policy.
     pub fn loosens(&self, base: &Self) -> Option<&'static str> {
         let (new, old) = (self, base);

@@ -191,6 +191,14 @@ impl ConfigFile {
         Ok(Some(settings))
     }
 
+    /// Whether the file gives `key` a value, at its top or in any profile.
+    pub(super) fn sets(&self, key: &str) -> bool {
+        let layers = self.profiles.values().chain([&self.settings]);
+        layers
+            .flat_map(|layer| &layer.0)
+            .any(|(name, _)| name == key)
+    }
+
     fn unknown_profile(&self, name: &str) -> String {
         let builtin = BUILTIN_PROFILES.iter().map(|(name, _)| *name);
         let names: Vec<&str> = builtin

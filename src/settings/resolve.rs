@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{ConfigFile, Settings, Value};
+use super::{ConfigFile, NetworkMode, Settings, Value};
 
 const ANNOTATION_PREFIX: &str = "construct.";
 
@@ -16,97 +16,154 @@ pub struct Choice<'a> {
     pub assignments: &'a [String],
 }
 
+/// One setting from the command line or from an annotation.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Request<'a> {
+    key: String,
+    text: &'a str,
+    is_annotation: bool,
+}
+
+impl Request<'_> {
+    fn source(&self) -> String {
+        if self.is_annotation {
+            format!("annotation {ANNOTATION_PREFIX}{}", self.key)
+        } else {
+            format!("--set {}", self.key)
+        }
+    }
+
+    fn apply(&self, settings: &mut Settings) -> Result<()> {
+        ensure!(
+            !(self.is_annotation && self.key == "trust_annotations"),
+            "{}: only the host can set this",
+            self.source()
+        );
+        settings
+            .set(&self.key, &Value::Text(self.text.into()))
+            .with_context(|| self.source())
+    }
+}
+
 /// The settings of one container, or `None` under the profile `off`.
 pub fn resolve(
     config: &ConfigFile,
     choice: &Choice,
     annotations: &HashMap<String, String>,
 ) -> Result<Option<Settings>> {
-    let name = choice
-        .profile
-        .or(config.profile.as_deref())
-        .unwrap_or("agent");
-    let host = with_assignments(config, name, choice.assignments)?;
-    let mut requests = requests(annotations);
-    if requests.is_empty() {
-        return Ok(host);
-    }
-    let mut wanted = host.clone();
-    for (_, name) in requests.extract_if(.., |(key, _)| key == "profile") {
-        let chosen = with_assignments(config, name, choice.assignments)
-            .context("annotation construct.profile")?;
+    let flags = flags(choice.assignments)?;
+    let with_flags = |profile: &str| -> Result<Option<Settings>> {
+        let mut settings = config.settings_of(&profile.trim().to_ascii_lowercase())?;
+        if let Some(settings) = &mut settings {
+            flags.iter().try_for_each(|flag| flag.apply(settings))?;
+        }
+        Ok(settings)
+    };
+    let name = choice.profile.or(config.profile.as_deref());
+    let host = with_flags(name.unwrap_or("agent"))?;
+    let mut annotations = ours(annotations);
+    let untrusting = host
+        .as_ref()
+        .filter(|host| !host.trust_annotations && !annotations.is_empty())
+        .cloned();
+
+    let is_hardened = host.is_some();
+    let mut wanted = host;
+    for profile in annotations.extract_if(.., |request| request.key == "profile") {
+        wanted = with_flags(profile.text).with_context(|| profile.source())?;
         ensure!(
-            chosen.is_some() || host.is_none(),
+            wanted.is_some() || !is_hardened,
             "annotation construct.profile: no annotation selects the profile off; \
              register a runtime with --profile off"
         );
-        wanted = chosen;
         // `service` maps no owners, and that alone should not bar the tighter profiles.
-        if let (Some(wanted), Some(host)) = (
-            &mut wanted,
-            host.as_ref().filter(|host| !host.trust_annotations),
-        ) && wanted.map_owner > host.map_owner
+        if let (Some(wanted), Some(host)) = (&mut wanted, &untrusting)
+            && wanted.map_owner > host.map_owner
         {
             wanted.map_owner = host.map_owner;
         }
     }
+    let requests = || flags.iter().chain(&annotations);
     let Some(mut wanted) = wanted else {
-        for (key, _) in requests {
-            log::warn!("the profile off ignores the annotation {ANNOTATION_PREFIX}{key}");
-        }
-        return Ok(None);
+        return requests()
+            .try_for_each(refuse_if_restricting)
+            .map(|()| None);
     };
-    for (key, text) in requests {
-        let context = || format!("annotation {ANNOTATION_PREFIX}{key}");
-        ensure!(
-            key != "trust_annotations",
-            "{}: only the host can set this",
-            context()
-        );
-        wanted
-            .set(&key, &Value::Text(text.into()))
-            .with_context(context)?;
+    annotations
+        .iter()
+        .try_for_each(|annotation| annotation.apply(&mut wanted))?;
+    if let Some(host) = untrusting {
+        wanted = only_tighter(wanted, host)?;
     }
-    match host {
-        Some(host) if !host.trust_annotations => only_tighter(wanted, host).map(Some),
-        _ => Ok(Some(wanted)),
-    }
+    refuse_idle_allow_list(&wanted, config, requests())?;
+    Ok(Some(wanted))
 }
 
-fn with_assignments(
+/// The profile `off` enforces no setting, so it takes only those that ask for no protection.
+fn refuse_if_restricting(request: &Request) -> Result<()> {
+    let mut asked = Settings::unconfined();
+    request.apply(&mut asked)?;
+    // These name all that is to be left, so any value restricts.
+    let lists_what_is_left = matches!(
+        request.key.as_str(),
+        "capabilities" | "project" | "allowed_domains" | "allowed_ips"
+    );
+    ensure!(
+        !lists_what_is_left && Settings::unconfined().loosens(&asked).is_none(),
+        "{}: the profile off cannot enforce it; choose another profile, or remove the setting",
+        request.source()
+    );
+    Ok(())
+}
+
+/// Whoever writes an allow list and no mode expects a closed network, and would get an open one.
+fn refuse_idle_allow_list<'a>(
+    settings: &Settings,
     config: &ConfigFile,
-    profile: &str,
-    assignments: &[String],
-) -> Result<Option<Settings>> {
-    let mut settings = config.settings_of(&profile.trim().to_ascii_lowercase())?;
-    // Under `off` they change nothing, but a mistake is still a mistake.
-    let mut unused = Settings::default();
-    for assignment in assignments {
+    requests: impl Iterator<Item = &'a Request<'a>> + Clone,
+) -> Result<()> {
+    let is_requested = |key: &str| requests.clone().any(|request| request.key == key);
+    for (key, list) in [
+        ("allowed_domains", &settings.allowed_domains),
+        ("allowed_ips", &settings.allowed_ips),
+    ] {
+        ensure!(
+            list.is_empty()
+                || settings.network != NetworkMode::Permissive
+                || is_requested("network")
+                || (!is_requested(key) && config.sets("network")),
+            "{key} limits nothing while network is permissive; set network = \"strict\" beside it, \
+             or \"permissive\" if the list is for other containers"
+        );
+    }
+    Ok(())
+}
+
+fn flags(assignments: &[String]) -> Result<Vec<Request<'_>>> {
+    let requests = assignments.iter().map(|assignment| {
         let (key, text) = assignment
             .split_once('=')
             .with_context(|| format!("--set {assignment}: expected KEY=VALUE"))?;
-        let key = key.trim().to_ascii_lowercase();
-        if settings.is_none() {
-            log::warn!("the profile off ignores --set {key}");
-        }
-        let target = settings.as_mut().unwrap_or(&mut unused);
-        target
-            .set(&key, &Value::Text(text.into()))
-            .with_context(|| format!("--set {key}"))?;
-    }
-    Ok(settings)
+        Ok(Request {
+            key: key.trim().to_ascii_lowercase(),
+            text,
+            is_annotation: false,
+        })
+    });
+    requests.collect()
 }
 
 /// Our annotations without their prefix, in an order that does not depend on hashing.
-fn requests(annotations: &HashMap<String, String>) -> Vec<(String, &str)> {
-    let mut requests: Vec<_> = annotations
+fn ours(annotations: &HashMap<String, String>) -> Vec<Request<'_>> {
+    let mut requests: Vec<Request> = annotations
         .iter()
         .filter_map(|(name, text)| {
             let name = name.trim().to_ascii_lowercase();
-            Some((
-                name.strip_prefix(ANNOTATION_PREFIX)?.to_owned(),
-                text.as_str(),
-            ))
+            Some(Request {
+                key: name.strip_prefix(ANNOTATION_PREFIX)?.into(),
+                text,
+                is_annotation: true,
+            })
         })
         .collect();
     requests.sort();

@@ -7,7 +7,7 @@ use oci_spec::runtime::Capability;
 
 use crate::{files, seccomp};
 
-/// Each becomes a mount, and is compared with the others.
+/// Each becomes a mount.
 const MOST_PATHS: usize = 1024;
 
 #[derive(Clone, Debug)]
@@ -109,16 +109,13 @@ impl Value {
     }
 
     pub fn capabilities(&self) -> Result<Vec<Capability>> {
-        let parse =
-            |name: &String| {
-                let upper = name.to_ascii_uppercase();
-                upper.trim_start_matches("CAP_").parse().ok().with_context(|| {
-                format!(
-                    "unknown capability {name:?}; the valid ones are those of capabilities(7), \
-                     such as CHOWN, SETUID or NET_BIND_SERVICE"
-                )
-            })
-            };
+        const HINT: &str = "the valid ones are those of capabilities(7), \
+                            such as CHOWN, SETUID or NET_BIND_SERVICE";
+        let parse = |name: &String| {
+            let upper = name.to_ascii_uppercase();
+            let known = upper.trim_start_matches("CAP_").parse().ok();
+            known.with_context(|| format!("unknown capability {name:?}; {HINT}"))
+        };
         self.list().iter().map(parse).collect()
     }
 

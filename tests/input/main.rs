@@ -251,7 +251,7 @@ proptest! {
 
     #[test]
     fn a_mutated_seccomp_profile_is_compiled_or_refused(mutations in mutations()) {
-        let chrome = serde_json::from_str(include_str!("../profiles/chrome.json"))?;
+        let chrome = serde_json::from_str(include_str!("../../profiles/chrome.json"))?;
         if let Ok(profile) = Profile::parse(&mutated(&chrome, &mutations))
             && let Ok(filter) = Filter::compile(None, Some(&seccomp::Hardening::new(&profile)))
         {
@@ -266,6 +266,7 @@ proptest! {
         mut asked in assignments(2),
         asked_profile in prop::option::weighted(0.3, prop_oneof![profile(), Just("off")]),
     ) {
+        hosts.insert(0, ("network", "permissive"));
         hosts.push(("trust_annotations", "false"));
         asked.extend(asked_profile.map(|name| ("profile", name)));
         let annotations = asked.iter().map(|(key, text)| (format!("construct.{key}"), (*text).into()));
@@ -301,6 +302,7 @@ proptest! {
             spec["mounts"].as_array_mut().unwrap().push(mount);
         }
         let asked = Config::new(lenient::parse(&mutated(&spec, &[])).unwrap(), &bundle).unwrap();
+        hosts.insert(0, ("network", "permissive"));
         hosts.push(("landlock", "best-effort"));
         let settings = resolve(profile, &hosts, &HashMap::new()).unwrap().unwrap();
         let mut config = asked.clone();

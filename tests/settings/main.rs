@@ -127,7 +127,7 @@ fn denials_and_writable_grow_and_other_lists_are_replaced() {
         ("hide_secrets_passthrough_vars", "A", "B", 1),
     ] {
         let sources = Sources {
-            file: &format!("{key} = ['{first}']"),
+            file: &format!("network = 'strict'\n{key} = ['{first}']"),
             set: &[&format!("{key}={second}")],
             ..NONE
         };
@@ -274,6 +274,92 @@ fn an_annotation_picks_a_tighter_profile_and_never_off() {
         ..NONE
     }
     .is_refused_with("loosens");
+}
+
+#[test]
+fn the_profile_off_refuses_a_protection_that_it_would_not_give() {
+    let off = Sources {
+        profile: Some("off"),
+        ..NONE
+    };
+    for pair in [
+        "network=offline",
+        "blocked_ips=192.0.2.1",
+        "allowed_domains=a.test",
+        "ephemeral=true",
+        "hide_secrets=true",
+        "hide_git_dir=true",
+        "hidden=/a",
+        "deny_exec=curl",
+        "capabilities=KILL",
+        "project=/a",
+        "seccomp=nested",
+        "landlock=best-effort",
+        "image=read-only",
+        "other_mounts=read-only",
+        "setuid_files=false",
+        "protect_git=true",
+    ] {
+        let (pairs, words) = (&[pair], "the profile off cannot enforce it");
+        Sources { set: pairs, ..off }.is_refused_with(words);
+        Sources {
+            annotations: pairs,
+            ..off
+        }
+        .is_refused_with(words);
+    }
+    Sources {
+        annotations: &["netwrok=offline"],
+        ..off
+    }
+    .is_refused_with("unknown setting");
+    let loose = Sources {
+        set: &["trust_annotations=true", "landlock=off"],
+        annotations: &["image=writable", "writable=/a", "network=permissive"],
+        ..off
+    };
+    assert_eq!(loose.resolve().unwrap(), None);
+    let hardened = Sources {
+        set: &["network=offline"],
+        annotations: &["profile=agent"],
+        ..off
+    };
+    assert_eq!(hardened.settings().network, NetworkMode::Offline);
+}
+
+#[test]
+fn an_allow_list_without_a_network_mode_is_refused() {
+    let (list, words) = ("allowed_domains = ['a.test']", "limits nothing");
+    let elsewhere = "[profiles.closed]\nnetwork = 'strict'";
+    Sources { file: list, ..NONE }.is_refused_with(words);
+    Sources {
+        set: &["allowed_ips=192.0.2.1"],
+        ..NONE
+    }
+    .is_refused_with(words);
+    Sources {
+        file: elsewhere,
+        annotations: &["allowed_domains=a.test"],
+        ..NONE
+    }
+    .is_refused_with(words);
+    Sources {
+        file: &format!("{list}\n{elsewhere}"),
+        ..NONE
+    }
+    .settings();
+    Sources {
+        file: list,
+        annotations: &["network=strict"],
+        ..NONE
+    }
+    .settings();
+    Sources {
+        file: &format!("{list}\nnetwork = 'strict'"),
+        set: &["network=permissive"],
+        ..NONE
+    }
+    .settings();
 }
 
 #[test]
