@@ -1,58 +1,89 @@
 //! Reads the few keys of a git config file that name other control files.
 
+use std::iter::{self, Peekable};
+use std::str::Chars;
+
+type Text<'a> = Peekable<Chars<'a>>;
+
 /// Each `(section, key, value)`, with the names in lower case and no subsection.
+/// Where git would give up, this reads on.
 pub fn entries(text: &str) -> Vec<(String, String, String)> {
-    let joined = text.replace("\r\n", "\n").replace("\\\n", "");
-    let mut section = String::new();
-    let mut entries = Vec::new();
-    for line in joined.trim_start_matches('\u{feff}').lines() {
-        let mut line = line.trim();
-        if let Some(header) = line.strip_prefix('[') {
-            let name = header.split(|c: char| !c.is_ascii_alphanumeric()).next();
-            section = name.unwrap_or_default().to_ascii_lowercase();
-            line = after_header(header);
-        }
-        if let Some((key, raw)) = line.split_once('=') {
-            entries.push((
-                section.clone(),
-                key.trim().to_ascii_lowercase(),
-                value(raw.trim()),
-            ));
+    let text = text.replace("\r\n", "\n");
+    let mut rest = text.chars().peekable();
+    let (mut section, mut entries) = (String::new(), Vec::new());
+    while let Some(next) = rest.peek() {
+        match next {
+            '#' | ';' => skip_line(&mut rest),
+            '[' => section = header(&mut rest),
+            'a'..='z' | 'A'..='Z' => {
+                let key = name(&mut rest);
+                while rest.next_if(|c| matches!(c, ' ' | '\t')).is_some() {}
+                if rest.next_if_eq(&'=').is_some() {
+                    entries.push((section.clone(), key, value(&mut rest)));
+                }
+            }
+            _ => drop(rest.next()),
         }
     }
     entries
 }
 
-/// A key may follow on the header's line, and a quoted subsection may hold a bracket.
-fn after_header(header: &str) -> &str {
-    let mut quoted = false;
-    let closes = |c| {
-        quoted ^= c == '"';
-        c == ']' && !quoted
-    };
-    header.split_once(closes).map_or("", |(_, rest)| rest)
+fn skip_line(rest: &mut Text) {
+    while rest.next_if(|c| *c != '\n').is_some() {}
 }
 
-fn value(raw: &str) -> String {
-    let (mut value, mut quoted, mut kept) = (String::new(), false, 0);
-    let mut characters = raw.chars();
-    while let Some(character) = characters.next() {
+fn name(rest: &mut Text) -> String {
+    iter::from_fn(|| rest.next_if(|c| c.is_ascii_alphanumeric() || *c == '-'))
+        .map(|c| c.to_ascii_lowercase())
+        .collect()
+}
+
+/// A quoted subsection may hold a bracket, and an escaped quote.
+fn header(rest: &mut Text) -> String {
+    rest.next();
+    let (section, mut quoted) = (name(rest), false);
+    while let Some(character) = rest.next_if(|c| *c != '\n') {
         match character {
             '"' => quoted = !quoted,
-            '#' | ';' if !quoted => break,
-            '\\' => value.extend(characters.next().map(|escaped| match escaped {
-                'n' => '\n',
-                't' => '\t',
-                other => other,
-            })),
-            other => value.push(other),
-        }
-        if quoted || !character.is_whitespace() {
-            kept = value.len();
+            '\\' if quoted => drop(rest.next()),
+            ']' if !quoted => break,
+            _ => {}
         }
     }
-    value.truncate(kept);
+    section
+}
+
+fn value(rest: &mut Text) -> String {
+    let (mut value, mut spaces, mut quoted) = (String::new(), String::new(), false);
+    while let Some(character) = rest.next_if(|c| *c != '\n') {
+        match character {
+            '#' | ';' if !quoted => skip_line(rest),
+            // They count only between other characters.
+            ' ' | '\t' | '\r' if !quoted => spaces.extend((!value.is_empty()).then_some(character)),
+            _ => {
+                value.extend(spaces.drain(..));
+                match character {
+                    '"' => quoted = !quoted,
+                    '\\' => value.extend(rest.next().and_then(unescaped)),
+                    other => value.push(other),
+                }
+            }
+        }
+    }
+    // To git, a value also ends at a NUL.
+    value.truncate(value.find('\0').unwrap_or(value.len()));
     value
+}
+
+/// None for the end of a line, where the value goes on.
+fn unescaped(character: char) -> Option<char> {
+    match character {
+        '\n' => None,
+        'n' => Some('\n'),
+        't' => Some('\t'),
+        'b' => Some('\x08'),
+        other => Some(other),
+    }
 }
 
 #[cfg(test)]
@@ -71,6 +102,21 @@ mod tests {
             found,
             ["core.hookspath=my hooks ", "includeif.path=../extra"]
         );
+    }
+
+    #[test]
+    fn nothing_before_a_key_hides_it() {
+        for before in [
+            "[core]\n# note \\\n",
+            "[core]\na = b # note \\\n",
+            "[core]\na = b\\\\\n",
+            "[a][core]",
+            r#"[core "a\"]"]"#,
+        ] {
+            let last = entries(&format!("{before} hooksPath = x")).pop();
+            let expected = ("core".into(), "hookspath".into(), "x".into());
+            assert_eq!(last, Some(expected), "{before}");
+        }
     }
 
     proptest::proptest! {
