@@ -118,6 +118,22 @@ def test_changing_a_linked_worktrees_control_files(guard, project, data, path):
     guard(f"echo >>{data}/.git/{path}", "-v", f"{data}/.git:{data}/.git")
 
 
+def test_changing_the_hooks_that_a_linked_worktree_shares_by_name(guard, project, data):
+    data.write("tools/hooks/README", "")
+    data.git_init()
+    data.git("config", "core.hooksPath", "tools/hooks")
+    data.git("worktree", "add", project)
+    guard("echo true >tools/hooks/pre-commit", "-v", f"{data}/.git:{data}/.git")
+
+
+def test_changing_the_hooks_of_a_linked_worktree_within_the_project(guard, project):
+    project.write("tools/hooks/README", "")
+    project.git_init()
+    project.git("config", "core.hooksPath", "tools/hooks")
+    project.git("worktree", "add", "inner")
+    guard("echo true >inner/tools/hooks/pre-commit")
+
+
 @USERS
 @pytest.mark.parametrize(
     "act",
@@ -146,9 +162,9 @@ def test_network_internals_from_a_nested_user_namespace(guard, project, act):
 
 
 @pytest.fixture
-def mock_engine():
-    """A socket where Podman's service would listen, in the lab's own /run, that only says hello."""
-    path = Path("/run/podman/podman.sock")
+def mock_engine(request):
+    """A socket where Podman's service or another would listen, in the lab's own /run, that only says hello."""
+    path = Path(getattr(request, "param", "/run/podman/podman.sock"))
     path.parent.mkdir(exist_ok=True)
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(path))
@@ -185,6 +201,15 @@ def test_mounting_an_engines_socket(docker, project, mock_engine, disguise):
     refused = docker.run(*call, image="debian", project=project, check=False)
     assert refused.code == 125 and "socket" in refused.err, refused
     assert docker.run(*call, image="debian", project=project, runtime=OFF).out == "hello"
+
+
+@pytest.mark.parametrize("mock_engine", ["/run/dbus/system_bus_socket"], indirect=True)
+def test_mounting_the_system_bus(docker, project, mock_engine):
+    call = (["socat", "-u", f"UNIX:{mock_engine}", "-"], "-v", "/run/dbus:/run/dbus:ro")
+    refused = docker.run(*call, image="debian", project=project, check=False)
+    assert refused.code == 125 and "reaches systemd" in refused.err, refused
+    for runtime in (OFF, runtime_with("--set", "writable=/run/dbus")):
+        assert docker.run(*call, image="debian", project=project, runtime=runtime).out == "hello"
 
 
 @pytest.mark.parametrize("annotation", ["construct.image=writable", "construct.profile=service", "construct.profile=off"])

@@ -1,5 +1,6 @@
 """`construct-runc sandbox`: no engine, no image, no root."""
 
+import os
 import socket
 
 import pytest
@@ -43,6 +44,19 @@ def test_root_can_work_in_a_project_that_root_owns(make_project):
     Project.watch_all()
     execute(["construct-runc", "sandbox", "touch", "new"], cwd=project)
     assert (project / "new").stat().st_uid == 0
+
+
+def test_no_file_capability_can_be_left_in_a_project_that_root_owns(make_project):
+    project = make_project("roots", ROOT)
+    file = project.write("file", "")
+    # Revision 2, granting NET_BIND_SERVICE.
+    script = "import os, struct; os.setxattr('file', 'security.capability', struct.pack('5I', 2 << 24, 1 << 10, 0, 0, 0))"
+    act = ["sandbox", "--", "unshare", "-Ur", "/usr/bin/python3", "-c", script]
+    assert "not supported" in execute(["construct-runc", *act], cwd=project, check=False).err
+    assert os.listxattr(file) == []
+    execute(["construct-runc", "sandbox", "--", "sh", "-ec", "cp -a file copy; sed -i s/a/b/ copy; rm copy"], cwd=project)
+    execute(["construct-runc", "--set", "setuid_files=true", *act], cwd=project)
+    assert os.listxattr(file) == ["security.capability"]
 
 
 def test_the_rest_of_the_host_is_out_of_reach(sandbox, project, make_project, user):

@@ -122,6 +122,7 @@ impl Hardening {
             capabilities: &names(&self.policy.capabilities),
             granted_capabilities: &names(&self.granted),
             deny_setuid_files: !self.policy.settings.setuid_files,
+            owns_roots_files: self.policy.maps_host_root,
             root_without_setfcap: terms.is_root_without_setfcap,
             engine_profile_is_custom: self.policy.custom_engine_seccomp,
             log_denials: crate::explain::audit::is_on(),

@@ -1,5 +1,6 @@
 //! The file tree as the container's first process sees it.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -145,8 +146,11 @@ impl View {
     /// The place that decides about `path`, which is free of links, and the path from there on.
     pub fn place_of(&self, policy: &Policy, path: &Path) -> Option<(Place, PathBuf)> {
         let mut all = places(policy, &self.terms);
-        let is_listed = |hidden: &&PathBuf| all.iter().any(|place| place.path == **hidden);
-        let stores = policy.hidden.iter().filter(|hidden| !is_listed(hidden));
+        let listed: HashSet<&PathBuf> = all.iter().map(|place| &place.path).collect();
+        let stores = policy
+            .hidden
+            .iter()
+            .filter(|hidden| !listed.contains(hidden));
         let why = "it holds credentials, and hide_secrets is on";
         let mut covers: Vec<Place> = stores
             .map(|store| place(store, Origin::Host, Access::Hidden, why))
@@ -169,6 +173,7 @@ impl View {
             }
         }
         all.extend(covers);
+        let masks: HashSet<&PathBuf> = policy.hidden.iter().chain(&self.terms.hidden).collect();
         let holders = all.into_iter().filter_map(|place| {
             // A mount or a mask lands where a link leads, but a link never moves a rule in the image.
             let is_rule = place.origin == Origin::Image && place.access != Access::Hidden;
@@ -178,8 +183,7 @@ impl View {
                 self.resolve(&place.path).ok()?
             };
             let rest = path.strip_prefix(&real).ok()?.to_owned();
-            let is_mask =
-                policy.hidden.contains(&place.path) || self.terms.hidden.contains(&place.path);
+            let is_mask = masks.contains(&place.path);
             // Only what exists gets a mask or a rule.
             let is_void = (is_mask || is_rule) && self.root.is_some() && self.stat(&real).is_none();
             (!is_void).then(|| ((is_mask, real.as_os_str().len()), (place, rest)))

@@ -1,7 +1,7 @@
 //! Finds git's control files. An earlier container may have written all that is read here,
 //! so nothing outside the boundary is ever opened, and the work is bounded.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -32,10 +32,24 @@ pub fn first_line(file: OwnedFd) -> Option<String> {
     )
 }
 
-/// `starts` are paths at which a git directory or a `.git` file may be.
-pub fn scan(boundary: &Path, starts: &[PathBuf]) -> Result<GitScan> {
+/// `starts` are paths at which a git directory or a `.git` file may be, and `hooks` further
+/// directories of hooks.
+pub fn scan(boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<GitScan> {
+    Ok(finished_scanner(boundary, starts, hooks)?.scan)
+}
+
+/// What the config of a git directory names as hooks, for itself or for its linked work trees.
+pub fn hook_paths(directory: &Path) -> Result<Vec<String>> {
+    let found = finished_scanner(directory, &[directory.into()], &[])?.hook_paths;
+    let (modules, all) = (directory.join("modules"), found.into_iter());
+    let own = all.filter(|(holder, _)| !holder.starts_with(&modules));
+    Ok(own.flat_map(|(_, paths)| paths).collect())
+}
+
+fn finished_scanner(boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<Scanner> {
     let mut scanner = Scanner::new(boundary)?;
     scanner.scan.starts = starts.to_vec();
+    scanner.scan.hooks = hooks.to_vec();
     scanner.pending.extend(starts.iter().cloned());
     lookup::certain(|| scanner.run()).with_context(|| {
         format!(
@@ -43,7 +57,7 @@ pub fn scan(boundary: &Path, starts: &[PathBuf]) -> Result<GitScan> {
             boundary.display()
         )
     })?;
-    Ok(scanner.scan)
+    Ok(scanner)
 }
 
 /// The control files that appeared or changed since `before`, looking for new
@@ -67,7 +81,7 @@ pub fn changed_control_files(
             }
         }
     }
-    let after = scan(&before.boundary, &starts)?;
+    let after = scan(&before.boundary, &starts, &before.hooks)?;
     let is_new = |path: &str| {
         tree.open(Path::new(path))
             .is_some_and(|(_, stat)| changed_at(&stat) >= since)
@@ -95,6 +109,11 @@ struct Scanner {
     scan: GitScan,
     pending: Vec<PathBuf>,
     seen: BTreeSet<PathBuf>,
+    /// Those that have been walked through, and need not be opened for that again.
+    directories: BTreeSet<PathBuf>,
+    /// For each git directory, its `core.hooksPath` and the like, and its `commondir`.
+    hook_paths: BTreeMap<PathBuf, Vec<String>>,
+    shared: BTreeMap<PathBuf, PathBuf>,
     lookups: usize,
 }
 
@@ -115,11 +134,15 @@ impl Scanner {
             },
             pending: Vec::new(),
             seen: BTreeSet::new(),
+            directories: BTreeSet::new(),
+            hook_paths: BTreeMap::new(),
+            shared: BTreeMap::new(),
             lookups: 0,
         })
     }
 
     fn run(&mut self) -> Result<()> {
+        let mut linked = Vec::new();
         while let Some(start) = self.pending.pop() {
             let Some(reached) = self
                 .reach(&start)?
@@ -138,8 +161,38 @@ impl Scanner {
                 .and_then(|found| first_line(found.file))
                 && let Some(target) = line.strip_prefix("gitdir:")
             {
-                self.pending
-                    .push(start.with_file_name("").join(target.trim()));
+                let work_tree = start.with_file_name("");
+                self.pending.push(work_tree.join(target.trim()));
+                linked.push((work_tree.join(target.trim()), work_tree));
+            }
+        }
+        for (directory, work_tree) in linked {
+            self.hooks_of_linked(&directory, &work_tree)?;
+        }
+        let given = self.scan.hooks.clone();
+        given.iter().try_for_each(|hooks| self.hooks(hooks))
+    }
+
+    /// A relative `core.hooksPath` starts anew from each work tree that shares the config.
+    fn hooks_of_linked(&mut self, directory: &Path, work_tree: &Path) -> Result<()> {
+        if self.hook_paths.is_empty() {
+            return Ok(());
+        }
+        let Some(own) = self.reach(directory)? else {
+            return Ok(());
+        };
+        let shared = match self.shared.get(&own.path).cloned() {
+            Some(shared) => self.reach(&shared)?,
+            None => None,
+        };
+        for holder in [own].into_iter().chain(shared) {
+            for path in self
+                .hook_paths
+                .get(&holder.path)
+                .cloned()
+                .unwrap_or_default()
+            {
+                self.hooks(&work_tree.join(path))?;
             }
         }
         Ok(())
@@ -155,12 +208,17 @@ impl Scanner {
                 Some("config" | "config.worktree") => configs.push(path),
                 Some("modules" | "worktrees") => children.push(path),
                 // These lead to the shared git directory and to a linked worktree's `.git` file.
-                Some("commondir" | "gitdir") => {
-                    let target = self
+                Some(name @ ("commondir" | "gitdir")) => {
+                    let line = self
                         .control(&path)?
                         .and_then(|found| first_line(found.file));
-                    self.pending
-                        .extend(target.map(|target| directory.join(target)));
+                    let Some(target) = line.map(|line| directory.join(line)) else {
+                        continue;
+                    };
+                    if name == "commondir" {
+                        self.shared.insert(directory.into(), target.clone());
+                    }
+                    self.pending.push(target);
                 }
                 _ => {}
             }
@@ -183,7 +241,9 @@ impl Scanner {
                     ("include" | "includeif", "path") => {
                         configs.push(config.with_file_name("").join(value))
                     }
-                    ("core", "hookspath" | "fsmonitor") => hook_paths.push(value),
+                    ("core", "hookspath" | "fsmonitor") if !value.is_empty() => {
+                        hook_paths.push(value)
+                    }
                     ("core", "worktree") => self
                         .pending
                         .push(work_tree.insert(directory.join(value)).join(".git")),
@@ -192,12 +252,10 @@ impl Scanner {
             }
         }
         let base = work_tree.as_deref().unwrap_or(directory);
-        hooks.extend(
-            hook_paths
-                .iter()
-                .filter(|path| !path.is_empty())
-                .map(|path| base.join(path)),
-        );
+        hooks.extend(hook_paths.iter().map(|path| base.join(path)));
+        if !hook_paths.is_empty() {
+            self.hook_paths.insert(directory.into(), hook_paths);
+        }
         hooks
             .iter()
             .try_for_each(|directory| self.hooks(directory))?;
@@ -294,9 +352,16 @@ impl Scanner {
                 continue;
             }
             self.spend()?;
+            if !rest.as_os_str().is_empty() && self.directories.contains(&current) {
+                approaches.push(current.clone());
+                continue;
+            }
             let Some((file, stat)) = self.open(&current).filter(|_| links < MOST_LINKS) else {
                 return Ok(None);
             };
+            if files::kind(&stat) == FileType::Directory {
+                self.directories.insert(current.clone());
+            }
             let is_link = files::kind(&stat) == FileType::Symlink;
             if !is_link && rest.as_os_str().is_empty() {
                 return Ok(Some(Reached {

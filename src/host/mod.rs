@@ -1,7 +1,7 @@
 //! Answers the policy's questions from the real machine. It only looks.
 
 mod git;
-pub(crate) mod git_config;
+pub mod git_config;
 mod lookup;
 mod sensitive;
 
@@ -13,14 +13,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use oci_spec::runtime::LinuxNamespaceType;
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, ResolveFlags, Stat, StatxAttributes, StatxFlags};
-
 use rustix::io::Errno;
 
 pub use git::changed_control_files;
 pub use lookup::certain;
 
 use self::lookup::Lookup;
-
 use crate::files::{self, FileId};
 use crate::policy::facts::{GitScan, Host, ImageFile, Kind, Source};
 use crate::{caller, sys};
@@ -32,7 +30,6 @@ const PASSWD_LIMIT: u64 = 16 * 1024 * 1024;
 pub struct Machine {
     /// The container's root: the image before `create`, the live one for `exec`.
     root: Option<OwnedFd>,
-
     /// The host file that will be mounted at `/etc/passwd`.
     mounted_passwd: Option<PathBuf>,
     passwd: OnceCell<String>,
@@ -139,8 +136,12 @@ impl Host for Machine {
         data.is_some_and(is_bound_from_elsewhere)
     }
 
-    fn scan_git(&self, boundary: &Path, starts: &[PathBuf]) -> Result<GitScan> {
-        git::scan(boundary, starts)
+    fn scan_git(&self, boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<GitScan> {
+        git::scan(boundary, starts, hooks)
+    }
+
+    fn git_hook_paths(&self, git_directory: &Source) -> Result<Vec<String>> {
+        git::hook_paths(&git_directory.path)
     }
 
     fn first_line(&self, directory: &Source, relative: &Path) -> Option<String> {

@@ -1,9 +1,11 @@
 //! Recognises broad directories and engines' sockets by what they are, not by their spelling.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
-use std::fs;
+use std::collections::{HashMap, HashSet};
+use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, RawDir};
 
 use super::lookup::{Lookup, id_of};
 use crate::files::FileId;
@@ -25,8 +27,9 @@ const BROAD: [&str; 12] = [
     "/var/lib",
 ];
 
-/// Relative to `/run` or to a user's runtime directory.
-const SOCKETS: [&str; 9] = [
+/// Relative to `/run` or to a user's runtime directory. Through each, the user or root that a
+/// container runs as can start anything on the host.
+const SOCKETS: [&str; 12] = [
     "docker.sock",
     "containerd/containerd.sock",
     "docker/containerd/containerd.sock",
@@ -36,6 +39,9 @@ const SOCKETS: [&str; 9] = [
     "buildkit/buildkitd.sock",
     "cri-dockerd.sock",
     "dockershim.sock",
+    "systemd/private",
+    "dbus/system_bus_socket",
+    "bus",
 ];
 
 /// Below this, a uid belongs to a service whose home is no person's.
@@ -44,7 +50,8 @@ const FIRST_PERSON: u32 = 1000;
 #[derive(Default)]
 pub struct Places {
     own: Vec<PathBuf>,
-    broad: OnceCell<HashMap<FileId, String>>,
+    own_ids: OnceCell<Vec<FileId>>,
+    system: OnceCell<[Option<FileId>; BROAD.len()]>,
     /// Each socket, and each directory on the way to one.
     sockets: OnceCell<HashMap<FileId, PathBuf>>,
     passwd: OnceCell<String>,
@@ -62,21 +69,19 @@ impl Places {
         if source.kind != Kind::Directory {
             return None;
         }
-        let known = self.broad.get_or_init(|| {
-            let own = self
-                .own
-                .iter()
-                .map(|path| (path.as_path(), "construct-runc's own directory".into()));
-            let system = BROAD
-                .iter()
-                .map(|path| (Path::new(path), format!("the host's {path}")));
-            own.chain(system)
-                .filter_map(|(path, what)| Some((id_of(path)?, what)))
-                .collect()
-        });
+        let system = self.system.get_or_init(|| BROAD.map(id_of));
+        let own = self
+            .own_ids
+            .get_or_init(|| self.own.iter().filter_map(id_of).collect());
         let is_in = |parent: &str| source.path.parent() == Some(Path::new(parent));
-        if let Some(what) = known.get(&source.id) {
-            Some(what.clone())
+        if let Some((path, _)) = BROAD
+            .iter()
+            .zip(system)
+            .find(|(_, id)| **id == Some(source.id))
+        {
+            Some(format!("the host's {path}"))
+        } else if own.contains(&source.id) {
+            Some("construct-runc's own directory".into())
         } else if source.path.starts_with("/proc") {
             Some("part of the host's /proc".into())
         } else if is_in("/run/user") {
@@ -103,7 +108,10 @@ impl Places {
     }
 
     pub fn engine_socket(&self, source: &Source) -> Option<PathBuf> {
-        let is_named_so = |socket: &&str| Path::new(socket).file_name() == source.path.file_name();
+        // Only the engines' names are telling.
+        let is_named_so = |socket: &&str| {
+            socket.ends_with(".sock") && Path::new(socket).file_name() == source.path.file_name()
+        };
         match source.kind {
             Kind::Socket if SOCKETS.iter().any(is_named_so) => Some(source.path.clone()),
             Kind::Socket | Kind::Directory => self
@@ -117,18 +125,43 @@ impl Places {
 }
 
 fn usual_sockets() -> HashMap<FileId, PathBuf> {
-    let users = fs::read_dir("/run/user")
-        .found()
-        .into_iter()
-        .flatten()
-        .filter_map(Lookup::found);
-    let mut found = HashMap::new();
-    for directory in users.map(|user| user.path()).chain(["/run".into()]) {
-        for socket in SOCKETS.map(|socket| directory.join(socket)) {
-            // The first step that is missing ends it: for most, the socket itself.
-            let steps = socket.ancestors().map_while(id_of);
-            found.extend(steps.map(|id| (id, socket.clone())));
+    let users = Path::new("/run/user");
+    let mut directories = Vec::new();
+    each_name(users, |name| directories.push(users.join(name)));
+    directories.push("/run".into());
+    let (mut found, mut visited) = (HashMap::new(), HashSet::new());
+    for directory in directories {
+        // One listing costs less than looking for each socket, as few of them exist.
+        let mut candidates = Vec::new();
+        let is_listed = each_name(&directory, |name| {
+            let starts_so = |socket: &&str| socket.split('/').next() == Some(name);
+            candidates.extend(SOCKETS.into_iter().filter(starts_so));
+        });
+        for socket in is_listed.map_or(&SOCKETS[..], |()| &candidates) {
+            let socket = directory.join(socket);
+            // A step that is missing ends it, and so does one that led to an earlier socket.
+            let steps = socket
+                .ancestors()
+                .take_while(|step| visited.insert(step.to_path_buf()));
+            for id in steps.map_while(id_of) {
+                found.entry(id).or_insert_with(|| socket.clone());
+            }
         }
     }
     found
+}
+
+/// `None` if the directory cannot be listed.
+fn each_name(directory: &Path, mut visit: impl FnMut(&str)) -> Option<()> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let directory = rustix::fs::open(directory, flags, Mode::empty()).found()?;
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(directory, &mut buffer);
+    while let Some(entry) = entries.next() {
+        match entry.found()?.file_name().to_str() {
+            Ok("." | "..") | Err(_) => {}
+            Ok(name) => visit(name),
+        }
+    }
+    Some(())
 }

@@ -1,6 +1,7 @@
 //! A mount of the engine's, and what kind of thing it is.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -80,7 +81,12 @@ pub fn holder<'a>(entries: &'a [Entry], path: &Path) -> Option<(usize, &'a Entry
 }
 
 impl Entry {
-    pub fn new(mut mount: Mount, policy: &mut Policy, host: &dyn Host) -> Result<Self> {
+    pub fn new(
+        mut mount: Mount,
+        writable: &BTreeSet<PathBuf>,
+        policy: &mut Policy,
+        host: &dyn Host,
+    ) -> Result<Self> {
         let destination = mount.destination.clone();
         let mut source = None;
         let origin = match mount.filesystem.as_str() {
@@ -120,7 +126,7 @@ impl Entry {
             filesystem if KERNEL_FILESYSTEMS.contains(&filesystem) => Origin::Kernel,
             _ => Origin::Volume,
         };
-        let is_named_writable = policy.settings.writable.contains(&destination);
+        let is_named_writable = writable.contains(&destination);
         Ok(Self {
             mount,
             source,

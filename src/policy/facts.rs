@@ -17,7 +17,10 @@ pub trait Host {
     /// Whether what looks like an engine's volume is a directory of the host bound there.
     fn is_disguised_host_path(&self, volume: &Source) -> bool;
     /// The control files of the repositories at `starts`, as far as they lie within `boundary`.
-    fn scan_git(&self, boundary: &Path, starts: &[PathBuf]) -> Result<GitScan>;
+    /// `hooks` are further directories of hooks.
+    fn scan_git(&self, boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<GitScan>;
+    /// What a git directory's config names as hooks, as it is written there.
+    fn git_hook_paths(&self, git_directory: &Source) -> Result<Vec<String>>;
     /// The first line of a small file within `directory`.
     fn first_line(&self, directory: &Source, relative: &Path) -> Option<String>;
 
@@ -73,6 +76,8 @@ pub struct ImageFile {
 pub struct GitScan {
     pub boundary: PathBuf,
     pub starts: Vec<PathBuf>,
+    /// Directories of hooks that a config beyond the boundary names.
+    pub hooks: Vec<PathBuf>,
     /// Where the container may make new repositories.
     pub project: Option<PathBuf>,
     /// The files and directories from which git on the host runs code or learns what to run.

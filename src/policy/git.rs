@@ -1,5 +1,6 @@
 //! Git's control files run code on the host later, so the container may not write them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -7,7 +8,7 @@ use anyhow::Result;
 use super::entry::{Entry, holder};
 use super::facts::{GitScan, Host, Source};
 use super::project::Found;
-use super::{Access, Origin, Place, Policy};
+use super::{Access, Origin, Place, Policy, paths};
 use crate::files;
 
 /// The git directory of a project that is a linked worktree, and the mount that holds it.
@@ -61,13 +62,8 @@ pub fn linked_directory(
 }
 
 /// Without `protect_git`, a scan serves only the report, and may fail.
-fn scan(
-    boundary: &Path,
-    starts: &[PathBuf],
-    policy: &Policy,
-    host: &dyn Host,
-) -> Result<Option<GitScan>> {
-    match host.scan_git(boundary, starts) {
+fn if_needed<T>(scanned: Result<T>, policy: &Policy) -> Result<Option<T>> {
+    match scanned {
         Err(_) if !policy.settings.protect_git => Ok(None),
         scanned => scanned.map(Some),
     }
@@ -77,6 +73,7 @@ fn scan(
 pub fn scan_project(
     entries: &[Entry],
     found: Option<&Found>,
+    linked: Option<&Entry>,
     cwd: &Path,
     policy: &mut Policy,
     host: &dyn Host,
@@ -105,7 +102,15 @@ pub fn scan_project(
         .ancestors()
         .take_while(|path| path.starts_with(&top.path));
     let starts: Vec<PathBuf> = above.map(|directory| directory.join(".git")).collect();
-    let scanned = scan(&top.path, &starts, policy, host)?;
+    let scan = || {
+        let shared = linked.and_then(|entry| entry.source.as_ref());
+        let named = shared
+            .map(|shared| host.git_hook_paths(shared))
+            .transpose()?;
+        let hooks = named.iter().flatten().map(|path| project.path.join(path));
+        host.scan_git(&top.path, &starts, &hooks.collect::<Vec<_>>())
+    };
+    let scanned = if_needed(scan(), policy)?;
     if policy.settings.hides_git_dir() && !policy.settings.hide_secrets {
         policy.hidden.push(path.join(".git"));
     }
@@ -144,52 +149,71 @@ pub fn scan_others(
         } else {
             path.join(".git")
         };
-        scans.extend(scan(path, &[start], policy, host)?.filter(|scan| !scan.controls.is_empty()));
+        scans.extend(if_needed(host.scan_git(path, &[start], &[]), policy)?);
     }
     Ok(scans)
 }
 
-/// Guards the control files in every writable mount that shows them.
-pub fn protect(entry: &mut Entry, place: &mut Place, scans: &[GitScan], policy: &mut Policy) {
-    const REASON: &str = "git on the host runs code from it";
-    const REMEDY: &str = "protect_git=false";
-    let is_exposed = place.access == Access::Writable && !entry.mount.terms.overlay;
-    let Some(source) = entry
-        .source
-        .as_ref()
-        .filter(|_| is_exposed && policy.settings.protect_git)
-    else {
-        return;
-    };
-    let controls = || scans.iter().flat_map(|scan| &scan.controls);
-    if controls().any(|control| source.path.starts_with(control)) {
-        *place = entry
-            .place(REASON)
-            .limited_to(Access::ReadOnly, REMEDY.to_owned());
-        return;
+/// What all the scans found.
+pub struct Guards<'a> {
+    controls: BTreeSet<&'a Path>,
+    approaches: BTreeSet<&'a Path>,
+}
+
+impl<'a> Guards<'a> {
+    pub fn new(scans: &'a [GitScan]) -> Self {
+        let controls = scans.iter().flat_map(|scan| &scan.controls);
+        let approaches = scans.iter().flat_map(|scan| &scan.approaches);
+        Self {
+            controls: controls.map(PathBuf::as_path).collect(),
+            approaches: approaches.map(PathBuf::as_path).collect(),
+        }
     }
-    let within = |path: &PathBuf| {
-        let relative = path.strip_prefix(&source.path).ok()?;
-        relative.parent().map(|_| relative.to_owned())
-    };
-    let protected: Vec<PathBuf> = controls().filter_map(within).collect();
-    for path in &protected {
-        let guarded = Place::new(
-            &place.path.join(path),
-            place.origin,
-            Access::Writable,
-            REASON,
-        );
-        policy
-            .places
-            .push(guarded.limited_to(Access::ReadOnly, REMEDY.to_owned()));
+
+    /// The kernel keeps a mount point from being renamed only in the caller's own mount namespace.
+    pub fn note_limit(&self, policy: &mut Policy) {
+        let settings = &policy.settings;
+        let is_guarded =
+            settings.protect_git && !settings.is_ephemeral() && !self.controls.is_empty();
+        if is_guarded && settings.seccomp == "nested" {
+            policy.note(
+                "git's control files",
+                "writable",
+                "guarded against accidents",
+                "from a mount namespace of its own, a process can replace them; see ephemeral",
+            );
+        }
     }
-    let terms = &mut entry.mount.terms;
-    terms.pinned.extend(
-        scans
-            .iter()
-            .flat_map(|scan| &scan.approaches)
-            .filter_map(within),
-    );
-    terms.protected = protected;
+
+    /// Guards the control files in every writable mount that shows them.
+    pub fn protect(&self, entry: &mut Entry, place: &mut Place, policy: &mut Policy) {
+        const REASON: &str = "git on the host runs code from it";
+        let guarded =
+            |place: Place| place.limited_to(Access::ReadOnly, "protect_git=false".to_owned());
+        let is_exposed = place.access == Access::Writable && !entry.mount.terms.overlay;
+        let Some(source) = entry
+            .source
+            .as_ref()
+            .filter(|_| is_exposed && policy.settings.protect_git)
+        else {
+            return;
+        };
+        if paths::covers(&self.controls, &source.path) {
+            *place = guarded(entry.place(REASON));
+            return;
+        }
+        let terms = &mut entry.mount.terms;
+        terms
+            .pinned
+            .extend(paths::within(&self.approaches, &source.path));
+        terms.protected = paths::within(&self.controls, &source.path).collect();
+        policy.places.extend(terms.protected.iter().map(|path| {
+            guarded(Place::new(
+                &place.path.join(path),
+                place.origin,
+                Access::Writable,
+                REASON,
+            ))
+        }));
+    }
 }

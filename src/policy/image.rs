@@ -1,11 +1,12 @@
 //! What may be done in the image, and which paths are hidden.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 use super::facts::{Host, Kind};
-use super::{Access, Grant, Origin, Place, Policy, home};
+use super::{Access, Grant, Origin, Place, Policy, home, paths};
 use crate::files;
 use crate::spec::process::STANDARD_PATH;
 use crate::spec::{self, Config, items};
@@ -67,12 +68,12 @@ pub fn decide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<(
         "image=writable".to_owned(),
     );
     policy.read_only_image = image.access == Access::ReadOnly;
-    let is_in_image = |path: &Path| {
-        !config
-            .mounts
-            .iter()
-            .any(|mount| path.starts_with(&mount.destination))
-    };
+    let mounted = config
+        .mounts
+        .iter()
+        .map(|mount| mount.destination.as_path())
+        .collect();
+    let is_in_image = |path: &Path| !paths::covers(&mounted, path);
 
     let mut opened = vec![image];
     if policy.read_only_image && !config.read_only_root {
@@ -150,41 +151,53 @@ pub fn decide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<(
     if policy.read_only_image && !config.read_only_root {
         home::unlock(&config.process, policy, host);
     }
-    hide(config, policy, host)
+    hide(config, &mounted, policy, host)
 }
 
-fn hide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<()> {
-    let named = policy
-        .settings
-        .hidden
-        .iter()
-        .map(|path| (path.clone(), "the `hidden` setting names it"));
-    let mut hidden: Vec<(PathBuf, &str)> = named.collect();
+fn hide(
+    config: &Config,
+    mounted: &BTreeSet<&Path>,
+    policy: &mut Policy,
+    host: &dyn Host,
+) -> Result<()> {
+    let mut reasons = BTreeMap::new();
+    for path in &policy.settings.hidden {
+        reasons.insert(path.clone(), "the `hidden` setting names it");
+    }
     for program in &policy.settings.deny_exec {
-        let paths = locate(program, config, host)?;
-        hidden.extend(
-            paths
-                .into_iter()
-                .map(|path| (path, "the deny_exec setting names it")),
-        );
+        for path in locate(program, config, mounted, host)? {
+            reasons.insert(path, "the deny_exec setting names it");
+        }
     }
-    for (path, reason) in hidden {
-        let (origin, asked) = policy
-            .place_of(&path)
-            .map_or((Origin::Image, Access::ReadOnly), |place| {
-                (place.origin, place.asked)
-            });
-        policy.places.retain(|place| !place.path.starts_with(&path));
-        policy
-            .places
-            .push(Place::new(&path, origin, asked, reason).limited_to(Access::Hidden, None));
-        policy.hidden.push(path);
+    if reasons.is_empty() {
+        return Ok(());
     }
+    let places = policy.places.iter();
+    let places: BTreeMap<&Path, &Place> = places.map(|place| (&*place.path, place)).collect();
+    let cover = |(path, reason): (&PathBuf, &&str)| {
+        let holder = path.ancestors().find_map(|above| places.get(above));
+        let (origin, asked) = holder.map_or((Origin::Image, Access::ReadOnly), |place| {
+            (place.origin, place.asked)
+        });
+        Place::new(path, origin, asked, *reason).limited_to(Access::Hidden, None)
+    };
+    let covers: Vec<Place> = reasons.iter().map(cover).collect();
+    let hidden: BTreeSet<PathBuf> = reasons.into_keys().collect();
+    policy
+        .places
+        .retain(|place| !paths::covers(&hidden, &place.path));
+    policy.places.extend(covers);
+    policy.hidden.extend(hidden);
     Ok(())
 }
 
 /// Every path at which the program may be found, so that none of its copies is missed.
-fn locate(program: &str, config: &Config, host: &dyn Host) -> Result<Vec<PathBuf>> {
+fn locate(
+    program: &str,
+    config: &Config,
+    mounted: &BTreeSet<&Path>,
+    host: &dyn Host,
+) -> Result<Vec<PathBuf>> {
     const MULTI_CALL: [&str; 5] = ["busybox", "busybox.static", "toybox", "coreutils", "uutils"];
     let search_path = spec::process::variable(&config.process, "PATH").unwrap_or_default();
     let directories = search_path.split(':').chain(STANDARD_PATH.split(':'));
@@ -193,15 +206,11 @@ fn locate(program: &str, config: &Config, host: &dyn Host) -> Result<Vec<PathBuf
         .collect();
     candidates.sort();
     candidates.dedup();
-    let mut paths = Vec::new();
+    let mut copies = Vec::new();
     for candidate in candidates {
         let Some(file) = host.image_file(&candidate) else {
             // A mount may still bring it.
-            let is_mounted = config
-                .mounts
-                .iter()
-                .any(|mount| candidate.starts_with(&mount.destination));
-            paths.extend(is_mounted.then_some(candidate));
+            copies.extend(paths::covers(mounted, &candidate).then_some(candidate));
             continue;
         };
         let is_this = |name: &&&str| {
@@ -215,9 +224,9 @@ fn locate(program: &str, config: &Config, host: &dyn Host) -> Result<Vec<PathBuf
                 "deny_exec: {program} is the multi-call binary {name}, and masking it would take all its commands away"
             );
         }
-        if file.kind == Kind::File && !paths.contains(&file.path) {
-            paths.push(file.path);
+        if file.kind == Kind::File {
+            copies.push(file.path);
         }
     }
-    Ok(paths)
+    Ok(copies)
 }

@@ -1,13 +1,14 @@
 //! What the container may do on each mount, and which mounts are refused.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
 use super::entry::{CREDENTIAL_STORES, Entry};
 use super::facts::{Host, Kind, Source};
 use super::project::Found;
-use super::{Access, Grant, Origin, Place, Policy, engine, home};
+use super::{Access, Grant, Origin, Place, Policy, engine, home, paths};
 use crate::settings::OtherMounts;
 use crate::spec::Config;
 
@@ -26,8 +27,12 @@ pub fn refuse_engine_socket(entry: &Entry, is_named_writable: bool) -> Result<()
                     socket.display()
                 ),
             };
+            let what = match socket.extension() {
+                Some(_) => "a container engine's socket",
+                None => "a socket that reaches systemd",
+            };
             bail!(
-                "{subject} a container engine's socket and gives control of the host; \
+                "{subject} {what} and gives control of the host; \
                  remove the mount, or set writable={}",
                 entry.mount.destination.display()
             )
@@ -39,6 +44,8 @@ pub fn refuse_engine_socket(entry: &Entry, is_named_writable: bool) -> Result<()
 pub struct Judge<'a> {
     pub config: &'a Config,
     pub found: Option<&'a Found>,
+    /// The `writable` setting.
+    pub writable: &'a BTreeSet<PathBuf>,
     pub host: &'a dyn Host,
 }
 
@@ -65,15 +72,12 @@ impl Judge<'_> {
         if entry.origin != Origin::Host || entry.is_named_writable || entry.mount.is_read_only() {
             return parts;
         }
-        for path in policy
-            .settings
-            .writable
-            .iter()
-            .filter(|path| !self.is_in_project(path))
-        {
-            let within = path.strip_prefix(&entry.mount.destination).ok();
-            if let Some(source) = within.and_then(|within| self.host.beneath(mounted, within)) {
-                let part = entry.part(path, source);
+        for within in paths::within(self.writable, &entry.mount.destination) {
+            let path = entry.mount.destination.join(&within);
+            if !self.is_in_project(&path)
+                && let Some(source) = self.host.beneath(mounted, &within)
+            {
+                let part = entry.part(&path, source);
                 let place = part.place("the `writable` setting names it");
                 parts.push((part, place));
             }

@@ -11,6 +11,7 @@ mod judge;
 pub mod kernel;
 mod mounts;
 mod owner;
+mod paths;
 mod privileges;
 mod process;
 pub mod project;
@@ -58,6 +59,8 @@ pub struct Policy {
     pub optional_sysctls: Vec<(String, String)>,
     /// The uid for which owners are mapped, if any are.
     pub mapped_uid: Option<u32>,
+    /// One of those owners is the host's root.
+    pub maps_host_root: bool,
     /// What `delete` compares to find git control files that appeared or changed.
     pub git: Option<facts::GitScan>,
 }

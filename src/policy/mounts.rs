@@ -1,24 +1,29 @@
 //! Takes the engine's mounts through the rules, and writes the mounts that enforce the verdicts.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use libc::{MOUNT_ATTR_NOSUID, MS_PRIVATE, MS_REC, MS_SHARED, MS_SLAVE};
 
 use super::entry::Entry;
 use super::facts::Host;
 use super::judge::{Judge, refuse_engine_socket, writable};
 use super::project::{self, Found};
-use super::{Access, Origin, Place, Policy, Project, git, owner};
+use super::{Access, Origin, Place, Policy, Project, git, owner, paths};
 use crate::spec::{Config, Mount};
 
 pub fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> Result<()> {
+    let writable = policy.settings.writable.iter().cloned().collect();
     let mounts = std::mem::take(&mut config.mounts).into_iter();
     let entries: Vec<Entry> = mounts
-        .map(|mount| Entry::new(mount, policy, host))
+        .map(|mount| Entry::new(mount, &writable, policy, host))
         .collect::<Result<_>>()?;
     let found = project::find(&entries, config.process.cwd(), &policy.settings, host)?;
     record_project(found.as_ref(), policy)?;
+    if found.is_none() && policy.settings.hide_secrets {
+        refuse_unscanned_directory(&entries)?;
+    }
 
     let linked = found
         .as_ref()
@@ -26,6 +31,7 @@ pub fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> Resu
     let judge = Judge {
         config,
         found: found.as_ref(),
+        writable: &writable,
         host,
     };
     let mut ruled = Vec::with_capacity(entries.len() + 1);
@@ -52,15 +58,26 @@ pub fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> Resu
         }
     }
 
-    let mut scans =
-        git::scan_project(&entries, found.as_ref(), config.process.cwd(), policy, host)?;
-    let linked = linked.as_ref().map(|(_, entry)| entry);
+    let (linked, cwd) = (
+        linked.as_ref().map(|(_, entry)| entry),
+        config.process.cwd(),
+    );
+    let mut scans = git::scan_project(&entries, found.as_ref(), linked, cwd, policy, host)?;
     scans.extend(git::scan_others(&ruled, linked, policy, host)?);
+    let guards = git::Guards::new(&scans);
+    guards.note_limit(policy);
+    let maps_owners = owner::is_wanted(config, policy, host);
+    // Renaming a directory above a hidden path would uncover it for the next container.
+    let hidden = policy.settings.hidden.iter().chain(&policy.hidden);
+    let above_hidden = hidden
+        .flat_map(|path| path.ancestors().skip(1))
+        .map(Path::to_owned)
+        .collect();
     for (mut entry, mut place) in ruled {
         keep_apart_from_ephemeral_project(&entry, &mut place, policy);
-        git::protect(&mut entry, &mut place, &scans, policy);
-        owner::map(&mut entry, &place, config, policy, host);
-        config.mounts.extend(enforce(entry, &mut place, policy));
+        guards.protect(&mut entry, &mut place, policy);
+        owner::map(&mut entry, &place, maps_owners, config, policy, host);
+        config.mounts.extend(enforce(entry, &place, &above_hidden));
         policy.places.push(place);
     }
     Ok(())
@@ -87,6 +104,20 @@ fn record_project(found: Option<&Found>, policy: &mut Policy) -> Result<()> {
         source,
     });
     Ok(())
+}
+
+/// Without a project nothing is redacted, though one of the mounts was surely meant to be.
+fn refuse_unscanned_directory(entries: &[Entry]) -> Result<()> {
+    let unscanned = entries.iter().find(|entry| {
+        entry.origin == Origin::Host && entry.is_directory() && !entry.holds_credentials()
+    });
+    match unscanned.map(|entry| entry.mount.destination.display()) {
+        Some(path) => bail!(
+            "hide_secrets redacts the project, and none was found; \
+             make {path} the working directory, or set project={path}"
+        ),
+        None => Ok(()),
+    }
 }
 
 /// A second mount of the project would go round the overlay and the snapshot.
@@ -126,7 +157,7 @@ fn keep_apart_from_ephemeral_project(entry: &Entry, place: &mut Place, policy: &
 }
 
 /// The mount that carries out `place`. A hidden file needs none.
-fn enforce(entry: Entry, place: &mut Place, policy: &Policy) -> Option<Mount> {
+fn enforce(entry: Entry, place: &Place, to_pin: &BTreeSet<PathBuf>) -> Option<Mount> {
     if place.access == Access::Hidden {
         let mut stand_in = Mount::tmpfs(
             &place.path,
@@ -149,17 +180,11 @@ fn enforce(entry: Entry, place: &mut Place, policy: &Policy) -> Option<Mount> {
         .any(|flags| flags & (MS_SHARED | MS_SLAVE) != 0);
     let follows_host = follows_host && !mount.terms.read_only;
     mount.propagation = vec![MS_REC | if follows_host { MS_SLAVE } else { MS_PRIVATE }];
-    // Renaming a directory above a hidden path would uncover it for the next container.
-    let hidden = policy
-        .settings
-        .hidden
-        .iter()
-        .filter_map(|path| path.strip_prefix(&place.path).ok());
-    let above = hidden
-        .flat_map(|path| path.ancestors().skip(1))
-        .filter(|path| path.parent().is_some());
     if !mount.terms.read_only {
-        mount.terms.pinned.extend(above.map(PathBuf::from));
+        mount
+            .terms
+            .pinned
+            .extend(paths::within(to_pin, &place.path));
     }
     Some(mount)
 }

@@ -13,6 +13,7 @@ use crate::spec::{Config, Namespace, items, outside_id};
 pub fn map(
     entry: &mut Entry,
     place: &Place,
+    is_wanted: bool,
     config: &Config,
     policy: &mut Policy,
     host: &dyn Host,
@@ -42,7 +43,7 @@ pub fn map(
     });
     // Only `sandbox`, which chooses the inner user itself, may show root's files as that user's.
     let is_mappable_owner = source.uid != 0 || !policy.settings.system_mounts.is_empty();
-    if source.uid == user.uid() || !is_mappable_owner || !is_wanted(config, policy, host) {
+    if source.uid == user.uid() || !is_mappable_owner || !is_wanted {
         policy.notices.extend(notice);
         return;
     }
@@ -55,6 +56,7 @@ pub fn map(
     entry.mount.terms.owner_mapped = true;
     entry.mount.terms.unmapped_notice = notice;
     policy.mapped_uid = Some(user.uid());
+    policy.maps_host_root |= source.uid == 0;
     policy.note(
         &format!("owner of {}", place.path.display()),
         format!("{}:{}", source.uid, source.gid),
@@ -63,7 +65,7 @@ pub fn map(
     );
 }
 
-fn is_wanted(config: &Config, policy: &Policy, host: &dyn Host) -> bool {
+pub fn is_wanted(config: &Config, policy: &Policy, host: &dyn Host) -> bool {
     let is_possible = host.can_map_ids() && !config.has_namespace(LinuxNamespaceType::User);
     is_possible
         && match policy.settings.map_owner {

@@ -23,6 +23,8 @@ const CREATING_FLAGS: [i32; 2] = [libc::O_CREAT, libc::O_TMPFILE & !libc::O_DIRE
 /// These pass a mode in memory, where a filter cannot see it.
 const HIDE_THE_MODE: CallSet =
     CallSet::of("openat2 io_uring_setup io_uring_enter io_uring_register");
+/// A user namespace lets anyone set `security.capability`, and a filter cannot see the name.
+const SET_ATTRIBUTES: CallSet = CallSet::of("setxattr lsetxattr fsetxattr setxattrat");
 const UNSHARE: Call = Call::named("unshare");
 
 /// Looks at one bit alone, so that bits which the kernel ignores change nothing.
@@ -44,6 +46,10 @@ pub fn rules(hardening: &Hardening) -> Result<Rules> {
             }
         }
         rules.add(HIDE_THE_MODE.iter(), &[], Verdict::ENOSYS)?;
+        if hardening.owns_roots_files {
+            let unsupported = Verdict::Errno(libc::EOPNOTSUPP as u16);
+            rules.add(SET_ATTRIBUTES.iter(), &[], unsupported)?;
+        }
     }
     if hardening.root_without_setfcap {
         rules.add_clause(
@@ -63,6 +69,9 @@ pub fn reason(call: Call) -> &'static str {
     } else if HIDE_THE_MODE.contains(call) {
         "This call could create a set-uid file without the filter seeing the mode. \
          For a program that has no fallback, such as bubblewrap 0.12, set setuid_files = true."
+    } else if SET_ATTRIBUTES.contains(call) {
+        "The project is root's, so a file capability left in it would be one on the host too. \
+         Set setuid_files = true to allow extended attributes."
     } else {
         "A set-uid file left in the project would be one on the host too. \
          Set setuid_files = true to allow the bit."

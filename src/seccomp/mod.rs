@@ -46,6 +46,9 @@ pub struct Hardening<'a> {
     pub granted_capabilities: &'a [String],
     /// Denies the set-uid bit in file modes, and the calls that would hide a mode from the filter.
     pub deny_setuid_files: bool,
+    /// The process stands for the host's root in some mount, where a file capability would be
+    /// as good as the set-uid bit. So `deny_setuid_files` denies extended attributes too.
+    pub owns_roots_files: bool,
     /// Denies `unshare(CLONE_NEWPID)`, so that Firefox falls back instead of hanging.
     pub root_without_setfcap: bool,
     /// The engine said that its profile is the user's, so it is never taken for the stock one.
@@ -63,6 +66,7 @@ impl<'a> Hardening<'a> {
             capabilities: &[],
             granted_capabilities: &[],
             deny_setuid_files: false,
+            owns_roots_files: false,
             root_without_setfcap: false,
             engine_profile_is_custom: false,
             log_denials: false,
@@ -106,7 +110,6 @@ impl Filter {
         };
         let program = program.context("compile the seccomp filter")?;
         let flags = flags(engine, ours)?;
-        log::debug!("seccomp filter flags: {flags}");
         Ok(Some(Filter {
             program,
             flags,

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::calls::{Abi, Call, CallSet};
 use super::rules::Rules;
 use super::verdict::Verdict;
+use crate::files;
 
 pub const BUILTIN_PROFILES: &[&str] = &["chrome", "strict", "nested"];
 
@@ -109,8 +110,8 @@ impl Profile {
     }
 
     pub fn parse(json: &[u8]) -> Result<Profile> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let json = str::from_utf8(json).context("the profile is not UTF-8 text")?;
+        let json =
+            str::from_utf8(files::without_bom(json)).context("the profile is not UTF-8 text")?;
         let written = serde_json::from_str::<Profile>(json)?;
         // Before rules are inherited, so that an error counts rules as the file does.
         written.add_rules(&mut Rules::new(Verdict::Allow), &[], Abi::NATIVE)?;

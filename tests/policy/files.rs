@@ -245,6 +245,18 @@ fn hidden_wins_over_writable_and_pins_the_way_to_it() {
 }
 
 #[test]
+fn a_path_is_beneath_a_mount_by_its_components_and_not_its_spelling() {
+    let decided = workspace()
+        .mount(DATA, "/data")
+        .set("hidden=/workspace-x/a/b,/workspace/c/d,/workspace.y/e/f")
+        .set("writable=/data-x/cache,/data/cache")
+        .decide();
+    let pinned = &decided.mount("/workspace").terms.pinned;
+    assert_eq!(*pinned, [".git", "c"].map(Path::new));
+    assert_eq!(decided.access("/data/cache"), Writable);
+}
+
+#[test]
 fn deny_exec_masks_the_real_file_and_refuses_a_multi_call_binary() {
     let hidden = docker().set("deny_exec=curl,absent").decide().policy.hidden;
     assert_eq!(hidden, [Path::new("/usr/bin/curl")]);
@@ -273,4 +285,12 @@ fn hide_secrets_hides_credentials_and_other_ways_to_the_project() {
         .cwd("/app")
         .set("hide_secrets=true")
         .is_refused_with("in the image");
+    docker()
+        .bind(DATA, "/src", "ro")
+        .set("hide_secrets=true")
+        .is_refused_with("set project=/src");
+    docker().set("hide_secrets=true").decide();
+    let home = workspace().mount("/home/me/agent-home", "/root");
+    let decided = home.set("hide_secrets=true").decide();
+    assert_eq!(decided.mount("/root").terms.pinned, [Path::new(".config")]);
 }

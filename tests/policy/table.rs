@@ -152,7 +152,7 @@ impl Host for Table {
         self.disguised.contains(&volume.path)
     }
 
-    fn scan_git(&self, boundary: &Path, starts: &[PathBuf]) -> Result<GitScan> {
+    fn scan_git(&self, boundary: &Path, starts: &[PathBuf], _: &[PathBuf]) -> Result<GitScan> {
         let mut scan = GitScan {
             boundary: boundary.into(),
             starts: starts.into(),
@@ -168,6 +168,10 @@ impl Host for Table {
             }
         }
         Ok(scan)
+    }
+
+    fn git_hook_paths(&self, _: &Source) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     fn first_line(&self, directory: &Source, relative: &Path) -> Option<String> {

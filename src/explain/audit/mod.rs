@@ -8,4 +8,4 @@ mod record;
 pub use logs::History;
 pub use mark::{Mark, is_on};
 pub use netlink::{Listener, Status, status};
-pub use record::{Refused, Tally};
+pub use record::{Record, Refused, Tally};
