@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::NAME;
 use crate::caller::{self, path_from_env};
-
-const NAME: &str = "construct-runc";
 
 pub const SYSTEM_CONFIG: &str = "/etc/construct-runc/config.toml";
 pub const DATA_VARIABLE: &str = "CONSTRUCT_RUNC_DATA";

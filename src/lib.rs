@@ -22,6 +22,7 @@ pub mod install;
 pub mod launch;
 pub mod logging;
 pub mod network;
+pub mod options;
 pub mod passwd;
 pub mod plan;
 pub mod policy;
@@ -34,3 +35,6 @@ pub mod settings;
 pub mod spec;
 pub mod state;
 pub mod sys;
+pub mod table;
+
+pub const NAME: &str = "construct-runc";

@@ -12,7 +12,6 @@ mod files;
 mod freezer;
 mod layout;
 mod limits;
-pub mod notation;
 mod processes;
 mod settings;
 mod stats;

@@ -5,8 +5,8 @@ use anyhow::Result;
 
 use super::print;
 use crate::changes::{Obstacle, Selection, Store, short_id};
-use crate::cli::Global;
 use crate::logging;
+use crate::options::Global;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,10 +3,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use chrono::{DateTime, SecondsFormat};
 
-use super::{print, table};
+use super::print;
 use crate::changes::{Store, short_id};
-use crate::cli::Global;
 use crate::error;
+use crate::options::Global;
+use crate::table::table;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::print;
-use crate::cli::Global;
 use crate::explain::audit::{History, Listener, Mark, Tally};
 use crate::explain::denials::{self, Denial};
 use crate::explain::{Subject, json};
+use crate::options::Global;
 use crate::settings::ConfigFile;
 use crate::state::Status;
 use crate::{logging, network, report};

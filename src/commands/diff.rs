@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::changes::Store;
-use crate::cli::Global;
 use crate::logging;
+use crate::options::Global;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::changes::Store;
-use crate::cli::Global;
+use crate::options::Global;
 
 #[derive(clap::Args)]
 pub struct Args {

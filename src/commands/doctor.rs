@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::print;
-use crate::cli::Global;
 use crate::doctor::{self, probe};
+use crate::options::Global;
 
 #[derive(clap::Args)]
 pub struct Args {

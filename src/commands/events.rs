@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::cgroup::Event;
-use crate::cgroup::notation::parse_duration;
-use crate::cli::Global;
+use crate::options::Global;
+use crate::spec::notation::parse_duration;
 use crate::state::{Container, Status};
 
 #[derive(clap::Args)]

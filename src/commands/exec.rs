@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::{Capabilities, Capability, LinuxCapabilities, Process};
 
-use crate::cli::Global;
 use crate::launch::{self, Attachment, ExecRequest};
+use crate::options::Global;
 use crate::spec::{self, items};
 use crate::state::{Container, Status};
 

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::print;
-use crate::cli::Global;
 use crate::explain::summary::Summary;
 use crate::explain::{Subject, json};
+use crate::options::Global;
 use crate::plan::ProcessPlan;
 use crate::spec::Config;
 

@@ -7,7 +7,9 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::print;
-use crate::cli::{Cli, Global, NAME};
+use crate::NAME;
+use crate::cli::Cli;
+use crate::options::Global;
 
 #[derive(clap::Args)]
 pub struct Args {

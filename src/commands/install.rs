@@ -5,9 +5,9 @@ use anyhow::{Result, ensure};
 use rustix::fs::Mode;
 
 use super::print;
-use crate::cli::Global;
 use crate::escape::printable;
 use crate::install::{Change, Engine, NAMES, Plan, Site, Target};
+use crate::options::Global;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
-use crate::cli::Global;
 use crate::launch;
+use crate::options::Global;
 use crate::state::Container;
 
 #[derive(clap::Args)]

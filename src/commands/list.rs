@@ -4,10 +4,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use chrono::SecondsFormat;
 
+use super::print;
 use super::state::Summary;
-use super::{print, table};
-use crate::cli::Global;
+use crate::options::Global;
 use crate::state::{Container, Missing};
+use crate::table::table;
 use crate::{error, passwd};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::state::{Container, Status};
 
 #[derive(clap::Args)]

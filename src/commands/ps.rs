@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::list::Format;
 use super::print;
-use crate::cli::Global;
+use crate::options::Global;
 use crate::state::{Container, Status};
 
 #[derive(clap::Args)]

@@ -2,13 +2,14 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{print, table};
+use super::print;
 use crate::changes::short_id;
-use crate::cli::Global;
 use crate::explain::summary::{Report, time};
 use crate::explain::{Subject, json};
+use crate::options::Global;
 use crate::policy::Policy;
 use crate::report::Record;
+use crate::table::table;
 
 const LISTED: usize = 20;
 

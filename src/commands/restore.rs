@@ -3,9 +3,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::cli::Global;
 use crate::criu;
 use crate::launch::{self, Attachment, Created, Request};
+use crate::options::Global;
 use crate::spec::Config;
 use crate::state::validate_id;
 

@@ -3,9 +3,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::create;
-use crate::cli::Global;
 use crate::launch::notify::Relay;
 use crate::launch::{self, Created};
+use crate::options::Global;
 
 #[derive(clap::Args)]
 #[group(skip)]

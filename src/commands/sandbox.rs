@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::run::start_and_attend;
-use crate::cli::Global;
 use crate::launch::{self, Attachment, Request};
+use crate::options::Global;
 use crate::sandbox::Sandbox;
 use crate::{logging, spec};
 

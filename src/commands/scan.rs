@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::print;
-use crate::cli::Global;
+use crate::options::Global;
 use crate::secrets::{Masker, Scan};
 
 #[derive(clap::Args)]

@@ -2,8 +2,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use crate::cli::Global;
 use crate::launch::{self, notify::Relay};
+use crate::options::Global;
 use crate::state::{Container, Status};
 
 #[derive(clap::Args)]

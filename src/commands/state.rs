@@ -6,7 +6,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::state::{Container, Status};
 
 #[derive(clap::Args)]

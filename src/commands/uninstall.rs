@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::install::carry_out;
-use crate::cli::Global;
 use crate::install::Target;
+use crate::options::Global;
 
 #[derive(clap::Args)]
 pub struct Args {

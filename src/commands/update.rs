@@ -8,9 +8,9 @@ use libcontainer::process::intel_rdt::find_resctrl_mount_point;
 use oci_spec::runtime::LinuxResources;
 use serde_json::json;
 
-use crate::cgroup::notation::parse_size;
-use crate::cli::Global;
 use crate::files;
+use crate::options::Global;
+use crate::spec::notation::parse_size;
 use crate::spec::{self, lenient};
 use crate::state::{Container, Status};
 

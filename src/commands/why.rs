@@ -3,9 +3,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::print;
-use crate::cli::Global;
 use crate::explain::answer::Answer;
 use crate::explain::{Subject, json};
+use crate::options::Global;
 
 #[derive(clap::Args)]
 pub struct Args {

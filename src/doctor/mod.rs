@@ -10,9 +10,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::cli::Global;
 use crate::error::describe;
 use crate::escape::printable;
+use crate::options::Global;
 use crate::settings::Settings;
 use crate::{dirs, sys};
 

@@ -12,9 +12,10 @@ use tempfile::TempDir;
 use super::Finding;
 use super::kernel::Restriction;
 use super::probe::Seen;
-use crate::cli::{Global, NAME};
+use crate::NAME;
 use crate::error::describe;
 use crate::install::OWN_BINARY;
+use crate::options::Global;
 use crate::settings::Settings;
 use crate::{caller, dirs};
 

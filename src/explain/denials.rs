@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::audit::{self, Refused};
 use super::remedy::{self, Remedy, Spelt};
 use super::{Subject, call, join, path};
-use crate::commands::table;
 use crate::network::Refusal;
 use crate::policy::Origin;
 use crate::settings::ConfigFile;
+use crate::table::table;
 
 /// The first ABI whose Landlock writes audit records.
 const LOGGING_LANDLOCK: i32 = 7;

@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::denials::{self, Denial};
 use super::{Subject, join, view};
-use crate::commands::table;
 use crate::policy::{Access, Decision, Grant, Place, Policy, ProcessTerms, Project};
 use crate::report::{GitChanges, Secrets};
 use crate::settings::Settings;
+use crate::table::table;
 
 /// The version of what `--json` prints.
 const FORMAT: u32 = 1;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::{Change, NAMES, Plan, Runtime, Site};
-use crate::cli::NAME;
+use crate::NAME;
 use crate::files::FileId;
 
 pub const OWN_BINARY: &str = "/proc/self/exe";

@@ -6,29 +6,7 @@ use oci_spec::runtime::{LinuxNamespace, LinuxNamespaceType as Kind};
 use super::{Host, Policy, SOCKET_SCOPE_LANDLOCK};
 use crate::network;
 use crate::settings::NetworkMode;
-use crate::spec::{Config, Namespace, items};
-
-pub const MASKED_PATHS: [&str; 10] = [
-    "/proc/acpi",
-    "/proc/asound",
-    "/proc/kcore",
-    "/proc/keys",
-    "/proc/latency_stats",
-    "/proc/timer_list",
-    "/proc/timer_stats",
-    "/proc/sched_debug",
-    "/sys/firmware",
-    "/proc/scsi",
-];
-
-/// Root may write these by their mode alone, with no capability.
-pub const READ_ONLY_PATHS: [&str; 5] = [
-    "/proc/bus",
-    "/proc/fs",
-    "/proc/irq",
-    "/proc/sys",
-    "/proc/sysrq-trigger",
-];
+use crate::spec::{Config, MASKED_PATHS, Namespace, READ_ONLY_PATHS, items};
 
 /// Kubernetes shares the host's namespaces by way of a path.
 fn is_the_hosts(config: &Config, kind: Kind, host: &dyn Host) -> bool {

@@ -4,7 +4,29 @@ use rustix::process::{getegid, geteuid};
 use serde_json::{Value, json};
 
 use super::OCI_VERSION;
-use crate::policy::kernel::{MASKED_PATHS, READ_ONLY_PATHS};
+
+/// The policy adds these, and the read-only ones, to any spec that lacks them.
+pub const MASKED_PATHS: [&str; 10] = [
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/kcore",
+    "/proc/keys",
+    "/proc/latency_stats",
+    "/proc/timer_list",
+    "/proc/timer_stats",
+    "/proc/sched_debug",
+    "/sys/firmware",
+    "/proc/scsi",
+];
+
+/// Root may write these by their mode alone, with no capability.
+pub const READ_ONLY_PATHS: [&str; 5] = [
+    "/proc/bus",
+    "/proc/fs",
+    "/proc/irq",
+    "/proc/sys",
+    "/proc/sysrq-trigger",
+];
 
 fn mount(destination: &str, filesystem: &str, source: &str, options: &str) -> Value {
     let options: Vec<&str> = options.split(',').collect();

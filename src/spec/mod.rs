@@ -3,6 +3,7 @@
 mod example;
 pub mod lenient;
 pub mod mount;
+pub mod notation;
 pub mod process;
 mod validate;
 
@@ -16,7 +17,7 @@ use oci_spec::runtime::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use example::example;
+pub use example::{MASKED_PATHS, READ_ONLY_PATHS, example};
 pub use mount::Mount;
 
 use crate::{caller, files};

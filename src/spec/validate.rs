@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::{Hooks, LinuxNamespaceType, MemoryPolicyModeType};
 
+use super::notation::parse_cpu_list;
 use super::{Config, LONGEST_LIST, Namespace, items, non_empty, process};
-use crate::cgroup::notation::parse_cpu_list;
 use crate::files;
 
 /// `config` has none of its `mount_count` mounts yet.

@@ -10,8 +10,8 @@ use libcgroups::stats::{parse_single_value, pid_stats, supported_page_sizes};
 use serde_json::{Map, Value, json};
 
 use super::layout::Version;
-use super::notation::parse_cpu_list;
 use super::{Cgroup, files};
+use crate::spec::notation::parse_cpu_list;
 
 impl Cgroup {
     /// The `data` of a `stats` event.

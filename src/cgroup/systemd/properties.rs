@@ -9,8 +9,8 @@ use super::bus::Manager;
 use super::{Property, property};
 use crate::cgroup::devices::{DeviceRules, Kind};
 use crate::cgroup::limits::{DEFAULT_PERIOD, quota_per_second};
-use crate::cgroup::notation::{parse_cpu_list, parse_size};
 use crate::cgroup::settings::Setting;
+use crate::spec::notation::{parse_cpu_list, parse_size};
 
 const INFINITY: u64 = u64::MAX;
 
