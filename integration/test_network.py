@@ -181,6 +181,13 @@ def test_long_transfers_arrive_whole_and_are_still_judged(docker, world):
     assert not any("neighbour.test" in line for line in world.seen())
 
 
+def test_what_was_judged_is_what_leaves(docker, world):
+    for settings, leaks in (([], True), (STRICT, False)):
+        through(docker)(settings, ["changed-after-sending"])
+        seen = " ".join(world.seen())
+        assert ("/long" in seen, "neighbour.test" in seen) == (True, leaks)
+
+
 def test_the_longest_lists(docker):
     allowed, blocked = (",".join(f"2001:db8:{n:x}::{last}" for n in range(2, 2001)) for last in (1, 3))
     settings = [*STRICT, f"allowed_ips={allowed},{OTHER}", f"blocked_ips={blocked},{ALLOWED}"]

@@ -5,7 +5,9 @@ import os
 import socket
 import ssl
 import sys
+import tempfile
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
@@ -51,6 +53,21 @@ def other_host_after_chunks() -> None:
     with socket.create_connection(("allowed.test", 80)) as connection:
         connection.sendall(post + body + b"GET / HTTP/1.1\r\nHost: neighbour.test\r\nConnection: close\r\n\r\n")
         assert b"hello" in connection.makefile("rb").read()
+
+
+def changed_after_sending() -> None:
+    """Sends a request from a file while the server is busy, then changes the file's page."""
+    # The kernel may copy a short segment.
+    request = b"GET / HTTP/1.1\r\nConnection: close\r\nPadding: " + b"a" * 1200 + b"\r\nHost: %s\r\n\r\n"
+    with socket.create_connection(("allowed.test", 80)) as connection, tempfile.TemporaryFile(buffering=0) as file:
+        connection.sendall(b"GET /long HTTP/1.1\r\nHost: allowed.test\r\n\r\n")
+        connection.recv(1)
+        file.write(request % b"abcd.wild.test")
+        os.sendfile(connection.fileno(), file.fileno(), 0, file.tell())
+        time.sleep(0.3)
+        os.pwrite(file.fileno(), request % b"neighbour.test", 0)
+        while connection.recv(1 << 20):
+            pass
 
 
 def echo(address: str, size: int = 16) -> None:
@@ -126,6 +143,7 @@ PROBES: dict[str, Callable[[], object]] = {
     "upload": upload,
     "long-upload": lambda: upload(40_000_000),
     "long-download": download,
+    "changed-after-sending": changed_after_sending,
     "other-host-after-chunks": other_host_after_chunks,
     "bulk-and-half-close": lambda: echo("allowed.test", 20_000_000),
     "short-message": short_message,

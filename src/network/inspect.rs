@@ -90,11 +90,6 @@ impl Inspector {
         }
     }
 
-    /// Whether the next step is only the framing of a chunk, for which a few bytes commonly do.
-    pub fn is_between_chunks(&self) -> bool {
-        matches!(self.expect, Expect::Chunk | Expect::ChunkEnd)
-    }
-
     fn is_web_port(&self) -> bool {
         matches!(self.to.port(), 80 | 443)
     }
@@ -278,13 +273,7 @@ impl Inspector {
             Ok(Status::Partial) => Ok(Step::Wait),
             Ok(Status::Complete((length, _))) => {
                 self.expect = next;
-                // The next chunk goes with it, if its size has come.
-                let rest = &waiting[length..];
-                let chunk = match (next == Expect::Chunk).then(|| self.chunk(rules, rest)) {
-                    Some(Ok(Step::Pass(chunk))) => chunk,
-                    _ => 0,
-                };
-                Ok(Step::Pass(chunk.saturating_add(length as u64)))
+                Ok(Step::Pass(length as u64))
             }
             Err(_) => Err(self.nameless(rules, "a malformed HTTP chunk")),
         }

@@ -1,6 +1,7 @@
 //! The helper: a process outside the container that answers its DNS and relays its TCP.
 
 mod confine;
+mod direction;
 mod dns;
 mod judge;
 mod pace;

@@ -15,10 +15,11 @@ use rustix::net::{self, SocketFlags, sockopt};
 use rustix::process::{Resource, getrlimit};
 use simple_dns::RCODE;
 
+use super::direction::{Progress, Scratch, close_in_order};
 use super::dns::Resolver;
 use super::judge::Judge;
 use super::pace::TICK;
-use super::relay::{self, Connection, Progress, Scratch};
+use super::relay::{self, Connection};
 use super::reports;
 use crate::network::Answer;
 use crate::network::netlink::Socket;
@@ -177,7 +178,7 @@ impl Server {
                 Ok(to) if to.port() == DNS_PORT => {
                     self.spawn(move |shared| {
                         let _ = shared.resolver.converse(&shared.judge, client.as_fd(), to);
-                        let _ = relay::end_in_order(client.as_fd());
+                        let _ = close_in_order(client.as_fd(), true);
                     });
                 }
                 Ok(to) if !to.ip().is_loopback() => drop(self.relay(client, to)),
