@@ -368,6 +368,29 @@ fn a_running_container_can_be_reviewed_but_keeps_its_set() {
 }
 
 #[test]
+fn what_a_power_cut_may_have_damaged_is_applied_only_by_name() {
+    with_mounts(|| {
+        let world = World::new("echo whole > a");
+        let holder = format!("../data/changes/{ID}/holder.json");
+        let from_an_earlier_boot = format!("touch -d 2001-01-01 {holder}");
+        world.inside("echo new > b");
+        world.host(&from_an_earlier_boot);
+        assert!(!world.apply().kept);
+
+        world.inside(": > a");
+        world.host(&format!(
+            r#"echo '{{"process":[4194305,1],"user_xattrs":true}}' > {holder}"#
+        ));
+        world.host(&from_an_earlier_boot);
+        let refusal = world.set().apply(&Selection::default()).err().unwrap();
+        assert!(refusal.to_string().contains("the machine went down"));
+        assert_eq!(world.host("cat a"), "whole");
+        assert!(!world.apply_some(&["."], false).kept);
+        assert_eq!(world.host("cat a"), "");
+    });
+}
+
+#[test]
 fn hostile_sizes_and_depths_cost_nothing() {
     with_mounts(|| {
         let world = World::new("truncate -s 1T same");

@@ -38,6 +38,12 @@ impl Set {
     pub fn apply(&self, selection: &Selection) -> Result<Applied> {
         let _lock = set::lock(&self.place)?;
         self.ensure_stopped()?;
+        ensure!(
+            !selection.paths.is_empty() || !self.was_cut_off(),
+            "the machine went down while this container ran, so its files may be cut short; \
+             read `construct-runc diff {}`, then name the paths to apply, or . for all",
+            quoted(self.id())
+        );
         let layers = Layers::open(self)?;
         let mut changes = layers.walk();
         let wanted = selection

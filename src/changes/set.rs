@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -251,6 +252,22 @@ impl Set {
     pub fn is_running(&self) -> bool {
         let process = self.holder().ok().and_then(|holder| holder.process);
         process.is_some_and(|(pid, _)| Holder::identify(&pid.to_string()) == process)
+    }
+
+    /// Whether the machine went down under the container, whose writes were never synced.
+    pub(super) fn was_cut_off(&self) -> bool {
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+        let age = || {
+            self.place
+                .join(HOLDER)
+                .metadata()
+                .ok()?
+                .modified()
+                .ok()?
+                .elapsed()
+                .ok()
+        };
+        self.holder().is_ok_and(|holder| holder.process.is_some()) && age() > Some(uptime)
     }
 
     pub(super) fn ensure_stopped(&self) -> Result<()> {
