@@ -2,6 +2,7 @@
 //!
 //! The flow is one-way: `cli` → `spec` → `policy` → `plan` → `launch` → `init`.
 
+pub mod audit;
 pub mod caller;
 pub mod cgroup;
 pub mod changes;

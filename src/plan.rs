@@ -125,7 +125,7 @@ impl Hardening {
             owns_roots_files: self.policy.maps_host_root,
             root_without_setfcap: terms.is_root_without_setfcap,
             engine_profile_is_custom: self.policy.custom_engine_seccomp,
-            log_denials: crate::explain::audit::is_on(),
+            log_denials: crate::audit::is_on(),
             ..seccomp::Hardening::new(profile)
         })
     }

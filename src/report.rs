@@ -11,7 +11,7 @@ use log::Level;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::explain::audit::Mark;
+use crate::audit::Mark;
 use crate::policy::ProcessTerms;
 use crate::policy::facts::GitScan;
 use crate::state::Container;

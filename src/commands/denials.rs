@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::print;
-use crate::explain::audit::{History, Listener, Mark, Tally};
+use crate::audit::{History, Listener, Mark, Tally};
 use crate::explain::denials::{self, Denial};
 use crate::explain::{Subject, json};
 use crate::options::Global;

@@ -16,8 +16,8 @@ use rust_criu::rust_criu_protobuf::rpc::{
 use super::protections::{Protections, ensure_keepable};
 use super::rpc::Criu;
 use super::{DESCRIPTORS, Directories, EXTERNAL_NAMESPACES, Options, mounts, text};
+use crate::audit::Mark;
 use crate::cgroup::Cgroup;
-use crate::explain::audit::Mark;
 use crate::files::{self, FileId};
 use crate::host::Machine;
 use crate::init::Streams;

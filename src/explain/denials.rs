@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::audit::{self, Refused};
 use super::remedy::{self, Remedy, Spelt};
 use super::{Subject, call, join, path};
+use crate::audit::{self, Refused};
 use crate::network::Refusal;
 use crate::policy::Origin;
 use crate::settings::ConfigFile;

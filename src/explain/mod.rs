@@ -3,7 +3,6 @@
 //! Every answer comes from what `create` saved, never from the bundle or today's config file.
 
 pub mod answer;
-pub mod audit;
 mod call;
 pub mod denials;
 mod path;

@@ -79,7 +79,7 @@ pub fn exec(
     let entry = cgroup
         .entry_beside(init.pid, request.sub_cgroups)
         .context("error adding pid to the cgroup")?;
-    let mark = crate::explain::audit::Mark::begin(policy);
+    let mark = crate::audit::Mark::begin(policy);
     let mut child = spawn(&steps, &Entrance::beside(&init, config)?, &entry, false)?;
     if let Some(mark) = mark {
         mark.save(&container.directory, child.process.pid);

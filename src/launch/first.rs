@@ -51,7 +51,7 @@ impl Launch<'_> {
         self.prepare_overlay(container)?;
         cgroup_of(container).and_then(|cgroup| cgroup.create(&limits))?;
         let limits_come_late = Cgroup::may_forbid_mknod(&limits);
-        let mark = crate::explain::audit::Mark::begin(self.policy());
+        let mark = crate::audit::Mark::begin(self.policy());
         let (maker, awaited) = init::network::hand_over(config)?.unzip();
         let mut child = self.spawn(
             container,
