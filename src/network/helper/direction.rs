@@ -1,12 +1,11 @@
-//! One direction of a relayed connection.
+//! One direction of a relayed connection: from socket to socket, through a pipe.
 //!
 //! Bytes that the inspector has read are sent from our own copy: with `sendfile`, those in the socket
-//! are pages that the client can still change. All others go from socket to socket through a pipe.
+//! are pages that the client can still change. All others are spliced.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::buffer::spare_capacity;
 use rustix::event::epoll::EventFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown, sockopt};
@@ -18,8 +17,10 @@ use crate::network::inspect::{Inspector, MAX_HEAD, Step};
 
 const PIPE_SIZE: usize = 1 << 20;
 const SPARE_PIPES: usize = 2;
-/// Several chunks of a body, so that each need not be sent by itself.
-const PEEK_SIZE: usize = 256 * 1024;
+/// How many pieces share a pipe. Sent one by one, the chunks of a body would leave short segments.
+const PIECES: usize = 64;
+/// Enough to see what stands between two chunks.
+const GLANCE: usize = 2048;
 /// How many times a direction moves data before other connections get their turn.
 const TURN: usize = 8;
 
@@ -39,7 +40,7 @@ impl Scratch {
     pub fn new() -> Self {
         Self {
             spare: Vec::new(),
-            peeked: Vec::with_capacity(PEEK_SIZE),
+            peeked: vec![0; MAX_HEAD],
         }
     }
 
@@ -71,14 +72,11 @@ pub enum Progress {
     Ready,
 }
 
-/// What has been read and not yet sent.
-enum Behind {
-    Piped(Pipe, usize),
-    Copied(Vec<u8>),
-}
-
 pub struct Direction {
-    behind: Option<Behind>,
+    /// A pipe and the number of bytes in it.
+    behind: Option<(Pipe, usize)>,
+    /// Bytes that have left the socket, and go into the pipe next.
+    copied: Vec<u8>,
     /// While there is an inspector, only `cleared` bytes may pass before it is asked again.
     inspector: Option<Inspector>,
     cleared: u64,
@@ -103,6 +101,7 @@ impl Direction {
     pub fn new(inspector: Option<Inspector>) -> Self {
         Self {
             behind: None,
+            copied: Vec::new(),
             inspector,
             cleared: 0,
             refused: false,
@@ -127,14 +126,10 @@ impl Direction {
                 return Ok(Progress::Finished);
             }
             let moved = match self.behind.take() {
-                Some(Behind::Piped(pipe, length)) => self.deliver(pipe, length, to, scratch),
-                Some(Behind::Copied(bytes)) => self.send(&bytes, to),
+                Some((pipe, length)) => self.deliver(pipe, length, to, scratch),
                 // Reading on would fetch the few segments that came meanwhile, again and again.
                 None if self.pace.gathers() && self.drained => return Ok(Progress::Gathering),
-                None if self.inspector.is_some() && self.cleared == 0 => {
-                    self.inspect(from, to, judge, &mut scratch.peeked)
-                }
-                None => self.collect(from, to, scratch),
+                None => self.collect(from, to, judge, scratch),
             };
             match moved {
                 Err(Errno::AGAIN) => return Ok(Progress::Blocked),
@@ -144,42 +139,103 @@ impl Direction {
         Ok(Progress::Ready)
     }
 
-    fn inspect(
+    /// Fills a pipe with what may pass.
+    fn collect(
         &mut self,
         from: BorrowedFd,
         to: BorrowedFd,
         judge: &Judge,
-        peeked: &mut Vec<u8>,
+        scratch: &mut Scratch,
     ) -> Result<()> {
-        peeked.clear();
-        net::recv(from, spare_capacity(peeked), RecvFlags::PEEK)?;
-        if peeked.is_empty() {
-            return self.finish(to);
+        let pipe = scratch.pipe()?;
+        let mut length = 0;
+        for _ in 0..PIECES {
+            match self.add_piece(&pipe, length, from, judge, &mut scratch.peeked) {
+                Ok(more @ 1..) => length += more,
+                nothing if length == 0 => {
+                    scratch.keep(pipe);
+                    return nothing.and_then(|_| self.finish(to));
+                }
+                Ok(0) | Err(Errno::AGAIN) => break,
+                Err(error) => return Err(error),
+            }
+            if self.drained || length >= PIPE_SIZE || self.inspector.is_none() {
+                break;
+            }
         }
-        let length = self.clear(judge, peeked);
+        self.collected += length;
+        self.behind = Some((pipe, length));
+        Ok(())
+    }
+
+    /// Adds bytes to a pipe that `holds` some already, and says how many: none at the stream's end.
+    fn add_piece(
+        &mut self,
+        pipe: &Pipe,
+        holds: usize,
+        from: BorrowedFd,
+        judge: &Judge,
+        peeked: &mut [u8],
+    ) -> Result<usize> {
+        let most = self.allowance(PIPE_SIZE - holds);
+        if self.copied.is_empty() && most == 0 {
+            self.inspect(from, holds == 0, judge, peeked)?;
+        } else if self.copied.is_empty() {
+            match pipe::splice(from, None, &pipe.write, None, most, SpliceFlags::NONBLOCK) {
+                // To splice, an urgent byte is the end of the stream. A read skips it.
+                Ok(0) => self.copy_byte(from)?,
+                Err(Errno::AGAIN) if self.reported.contains(EventFlags::PRI) => {
+                    self.copy_byte(from)?
+                }
+                spliced => {
+                    let length = spliced?;
+                    self.cleared = self.cleared.saturating_sub(length as u64);
+                    self.drained = length < most;
+                    return Ok(length);
+                }
+            }
+        }
+        let length = rustix::io::write(&pipe.write, &self.copied)?;
+        self.copied = self.copied[length..].into();
+        Ok(length)
+    }
+
+    /// Takes the waiting bytes that the inspector clears. Only the `first` look is a long one.
+    fn inspect(
+        &mut self,
+        from: BorrowedFd,
+        first: bool,
+        judge: &Judge,
+        peeked: &mut [u8],
+    ) -> Result<()> {
+        let size = if first { MAX_HEAD } else { GLANCE };
+        let (waiting, _) = net::recv(from, &mut peeked[..size], RecvFlags::PEEK)?;
+        if waiting == 0 {
+            return Ok(());
+        }
+        self.clear(judge, &peeked[..waiting]);
+        let length = self.allowance(waiting);
         if length == 0 {
-            let hopeless = self.refused || self.reported.contains(EventFlags::RDHUP);
+            let hopeless = first && (self.refused || self.reported.contains(EventFlags::RDHUP));
             return Err(if hopeless {
                 Errno::CONNABORTED
             } else {
                 Errno::AGAIN
             });
         }
-        self.count(length, peeked.len() < PEEK_SIZE);
-        let sent = self.send(&peeked[..length], to);
+        self.copied = peeked[..length].into();
+        self.cleared = self.cleared.saturating_sub(length as u64);
+        self.drained = waiting < size;
         // This discards them without another copy.
-        net::recv(from, &mut peeked[..length], RecvFlags::TRUNC)?;
-        sent
+        net::recv(from, &mut peeked[..length], RecvFlags::TRUNC).map(drop)
     }
 
-    /// How many of these bytes may pass.
-    fn clear(&mut self, judge: &Judge, waiting: &[u8]) -> usize {
+    fn clear(&mut self, judge: &Judge, waiting: &[u8]) {
         while !self.refused
             && self.cleared < waiting.len() as u64
             && let Some(inspector) = &mut self.inspector
         {
-            let rest = &waiting[self.cleared as usize..];
-            match inspector.step(&judge.rules, &rest[..rest.len().min(MAX_HEAD)]) {
+            match inspector.step(&judge.rules, &waiting[self.cleared as usize..]) {
                 Step::Wait => break,
                 Step::Pass(length) => self.cleared = self.cleared.saturating_add(length),
                 Step::Open => self.inspector = None,
@@ -189,9 +245,9 @@ impl Direction {
                 }
             }
         }
-        self.allowance(waiting.len())
     }
 
+    /// How many of the next bytes may pass.
     fn allowance(&self, most: usize) -> usize {
         match self.inspector {
             Some(_) => self.cleared.min(most as u64) as usize,
@@ -199,41 +255,12 @@ impl Direction {
         }
     }
 
-    fn count(&mut self, length: usize, drained: bool) {
+    fn copy_byte(&mut self, from: BorrowedFd) -> Result<()> {
+        let mut byte = [0];
+        let (length, _) = net::recv(from, &mut byte, RecvFlags::empty())?;
+        self.copied = byte[..length].into();
         self.cleared = self.cleared.saturating_sub(length as u64);
-        self.collected += length;
-        self.drained = drained;
-    }
-
-    fn collect(&mut self, from: BorrowedFd, to: BorrowedFd, scratch: &mut Scratch) -> Result<()> {
-        let most = self.allowance(PIPE_SIZE);
-        let pipe = scratch.pipe()?;
-        let moved = match pipe::splice(from, None, &pipe.write, None, most, SpliceFlags::NONBLOCK) {
-            // To splice, an urgent byte is the end of the stream. A read skips it.
-            Ok(0) => copy_byte(from, &pipe),
-            Err(Errno::AGAIN) if self.reported.contains(EventFlags::PRI) => copy_byte(from, &pipe),
-            other => other,
-        };
-        match moved {
-            Ok(length @ 1..) => {
-                self.count(length, length < most);
-                self.behind = Some(Behind::Piped(pipe, length));
-                Ok(())
-            }
-            nothing => {
-                scratch.keep(pipe);
-                nothing.and_then(|_| self.finish(to))
-            }
-        }
-    }
-
-    fn send(&mut self, bytes: &[u8], to: BorrowedFd) -> Result<()> {
-        let sent = self.taken(net::send(to, bytes, SendFlags::NOSIGNAL))?;
-        if sent == bytes.len() || self.finished {
-            return Ok(());
-        }
-        self.behind = Some(Behind::Copied(bytes[sent..].into()));
-        Err(Errno::AGAIN)
+        Ok(())
     }
 
     fn deliver(
@@ -243,36 +270,18 @@ impl Direction {
         to: BorrowedFd,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let sent = self.taken(pipe::splice(
-            &pipe.read,
-            None,
-            to,
-            None,
-            length,
-            SpliceFlags::NONBLOCK,
-        ))?;
-        if sent == length {
-            scratch.keep(pipe);
-        } else if !self.finished {
-            self.behind = Some(Behind::Piped(pipe, length - sent));
-            if sent == 0 {
+        match pipe::splice(&pipe.read, None, to, None, length, SpliceFlags::NONBLOCK) {
+            Ok(sent) if sent == length => scratch.keep(pipe),
+            Ok(sent) => self.behind = Some((pipe, length - sent)),
+            Err(Errno::AGAIN) => {
+                self.behind = Some((pipe, length));
                 return Err(Errno::AGAIN);
             }
+            // The receiver has gone, but what it said before that may still be on its way back.
+            Err(Errno::PIPE | Errno::CONNRESET) => self.finished = true,
+            Err(error) => return Err(error),
         }
         Ok(())
-    }
-
-    /// How many bytes the receiver's socket took.
-    fn taken(&mut self, sent: Result<usize>) -> Result<usize> {
-        match sent {
-            Err(Errno::AGAIN) => Ok(0),
-            // The receiver has gone, but what it said before that may still be on its way back.
-            Err(Errno::PIPE | Errno::CONNRESET) => {
-                self.finished = true;
-                Ok(0)
-            }
-            other => other,
-        }
     }
 
     fn finish(&mut self, to: BorrowedFd) -> Result<()> {
@@ -285,10 +294,4 @@ impl Direction {
         let _ = net::shutdown(to, Shutdown::Write);
         close_in_order(to, true)
     }
-}
-
-fn copy_byte(from: BorrowedFd, empty: &Pipe) -> Result<usize> {
-    let mut byte = [0];
-    let (length, _) = net::recv(from, &mut byte, RecvFlags::empty())?;
-    rustix::io::write(&empty.write, &byte[..length])
 }

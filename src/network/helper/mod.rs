@@ -9,6 +9,7 @@ mod relay;
 mod reports;
 mod resolvers;
 mod server;
+mod watermarks;
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};

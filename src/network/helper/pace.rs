@@ -6,25 +6,17 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use nix::sys::socket::setsockopt;
-use nix::{setsockopt_impl, sockopt_impl};
-use rustix::io::{Errno, Result};
+use rustix::io::Result;
+
+use super::watermarks;
 
 /// How long gathered bytes wait for the next turn.
 pub const TICK: Duration = Duration::from_micros(150);
 /// A flow is fast while it carries this many bytes in this time, with none going the other way.
 const STRETCH: usize = 4 << 20;
 const STRETCH_TIME: Duration = Duration::from_millis(16);
-/// More than arrives in a tick. Below it the kernel acknowledges at once, and wakes nobody.
+/// More than arrives in a tick.
 const GATHERED: usize = 2 << 20;
-
-sockopt_impl!(
-    LowWater,
-    SetOnly,
-    libc::SOL_SOCKET,
-    libc::SO_RCVLOWAT,
-    usize
-);
 
 pub struct Pace {
     since: Instant,
@@ -63,8 +55,7 @@ impl Pace {
         if fast == std::mem::replace(&mut self.gathers, fast) {
             return Ok(());
         }
-        setsockopt(&from, LowWater, &if fast { GATHERED } else { 1 })
-            .map_err(|error| Errno::from_raw_os_error(error as i32))
+        watermarks::wake_at(from, if fast { GATHERED } else { 1 })
     }
 }
 

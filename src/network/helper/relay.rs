@@ -10,7 +10,11 @@ use rustix::net::{SocketType, sockopt};
 
 use super::direction::{Direction, Progress, Scratch, close_in_order};
 use super::judge::Judge;
+use super::watermarks;
 use crate::network::inspect::Inspector;
+
+/// A longer queue towards the server is sent from timers and acknowledgements, which is slower.
+const UNSENT: usize = 128 * 1024;
 
 /// What a connection must be told of its sockets.
 pub const EVENTS: EventFlags = EventFlags::IN
@@ -48,6 +52,7 @@ impl Connection {
     pub fn open(judge: &Judge, client: OwnedFd, to: SocketAddr) -> std::io::Result<Self> {
         let server = judge.connect(to, SocketType::STREAM)?;
         tune(&server)?;
+        watermarks::limit_unsent(server.as_fd(), UNSENT)?;
         Ok(Self {
             client,
             server,
