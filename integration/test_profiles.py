@@ -70,6 +70,13 @@ def test_nested_cannot_remount_a_host_mount_writable(docker, project, make_proje
     assert result.out == "nested" and "Read-only" in result.err
 
 
+@pytest.mark.parametrize("runtime", [NESTED, OFF])
+def test_nested_root_cannot_enter_the_namespace_in_which_it_could_mount_its_cgroup(docker, runtime):
+    script = "unshare --user true; echo started; unshare --user --cgroup true"
+    result = docker.run(script, "--security-opt=seccomp=unconfined", image="debian", runtime=runtime, check=False)
+    assert (result.out, result.code == 0) == ("started", runtime == OFF), result
+
+
 @pytest.mark.parametrize("act", ["unshare -U true", "strace -o /dev/null true", "cat /data/file"])
 def test_strict_denies_more(docker, project, make_project, act):
     data = make_project("data")

@@ -232,7 +232,11 @@ fn guards_hold_whatever_the_profile_allows() {
         ask(&filter, "unshare", &[CLONE_NEWPID as u64]),
         Verdict::EPERM
     );
-    assert_eq!(ask(&filter, "unshare", &NEW_USER), Verdict::Allow);
+    for call in ["clone", "unshare"] {
+        let cgroup = (CLONE_NEWUSER | libc::CLONE_NEWCGROUP) as u64;
+        assert_eq!(ask(&filter, call, &[cgroup]), Verdict::EPERM);
+        assert_eq!(ask(&filter, call, &NEW_USER), Verdict::Allow);
+    }
 }
 
 #[test]

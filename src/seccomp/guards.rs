@@ -26,6 +26,7 @@ const HIDE_THE_MODE: CallSet =
 /// A user namespace lets anyone set `security.capability`, and a filter cannot see the name.
 const SET_ATTRIBUTES: CallSet = CallSet::of("setxattr lsetxattr fsetxattr setxattrat");
 const UNSHARE: Call = Call::named("unshare");
+const CLONE: Call = Call::named("clone");
 
 /// Looks at one bit alone, so that bits which the kernel ignores change nothing.
 fn has_bit(argument: u8, bit: u64) -> Condition {
@@ -57,15 +58,25 @@ pub fn rules(hardening: &Hardening) -> Result<Rules> {
             &[has_bit(0, libc::CLONE_NEWPID as u64)],
             Verdict::EPERM,
         )?;
+        for call in [CLONE, UNSHARE] {
+            rules.add_clause(
+                call,
+                &[has_bit(0, libc::CLONE_NEWCGROUP as u64)],
+                Verdict::EPERM,
+            )?;
+        }
     }
     rules.finish()
 }
 
 /// Why `rules` restricts `call`, given that it does.
 pub fn reason(call: Call) -> &'static str {
-    if call == UNSHARE {
+    if call == CLONE {
+        "In a cgroup namespace of its own, root could mount its cgroup and raise its limits."
+    } else if call == UNSHARE {
         "Root without CAP_SETFCAP cannot map itself into a user namespace, and Firefox would hang \
-         there. Refusing a new PID namespace makes it fall back."
+         there. Refusing a new PID namespace makes it fall back. \
+         In a new cgroup namespace, root could mount its cgroup and raise its limits."
     } else if HIDE_THE_MODE.contains(call) {
         "This call could create a set-uid file without the filter seeing the mode. \
          For a program that has no fallback, such as bubblewrap 0.12, set setuid_files = true."

@@ -49,7 +49,8 @@ pub struct Hardening<'a> {
     /// The process stands for the host's root in some mount, where a file capability would be
     /// as good as the set-uid bit. So `deny_setuid_files` denies extended attributes too.
     pub owns_roots_files: bool,
-    /// Denies `unshare(CLONE_NEWPID)`, so that Firefox falls back instead of hanging.
+    /// Denies `unshare(CLONE_NEWPID)`, so that Firefox falls back instead of hanging,
+    /// and new cgroup namespaces. No sandbox that such a process starts could work anyway.
     pub root_without_setfcap: bool,
     /// The engine said that its profile is the user's, so it is never taken for the stock one.
     pub engine_profile_is_custom: bool,
