@@ -16,14 +16,11 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     // Not locked: with --lazy-pages CRIU waits for a restore, and `delete --force` must not.
-    let mut container = Container::open(&global.root(), &args.id)?;
+    let container = Container::open(&global.root(), &args.id)?;
     criu::checkpoint(&container, &args.dump)?;
     if args.dump.ends_container() {
         // A foreground `run` may have been quicker.
-        match container.lock() {
-            Err(_) if container.is_removed() => {}
-            locked => locked.and_then(|()| launch::destroy(container))?,
-        }
+        launch::lock_and_destroy(container)?;
     }
     Ok(ExitCode::SUCCESS)
 }

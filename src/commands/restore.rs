@@ -73,9 +73,6 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     container.unlock()?;
     let status = foreground.attend(&init, || drop(launch::kill_all(&container)));
     // Another checkpoint, or `delete`, may have removed it meanwhile.
-    match container.lock() {
-        Err(_) if container.is_removed() => {}
-        locked => locked.and_then(|()| launch::destroy(container))?,
-    }
+    launch::lock_and_destroy(container)?;
     status.map(ExitCode::from)
 }

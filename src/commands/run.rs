@@ -35,7 +35,7 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
 
 pub fn start_and_attend(created: Created, keep: bool) -> Result<ExitCode> {
     let Created {
-        mut container,
+        container,
         init,
         foreground,
     } = created;
@@ -63,12 +63,7 @@ pub fn start_and_attend(created: Created, keep: bool) -> Result<ExitCode> {
     if keep || (is_detached && status.is_ok()) {
         return status.map(ExitCode::from);
     }
-    // Another command may have deleted it meanwhile.
-    let destroyed = match container.lock() {
-        Ok(()) => launch::destroy(container),
-        Err(_) if container.is_removed() => Ok(()),
-        failed => failed,
-    };
+    let destroyed = launch::lock_and_destroy(container);
     let status = status?;
     destroyed.map(|()| ExitCode::from(status))
 }

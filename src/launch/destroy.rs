@@ -48,7 +48,15 @@ pub fn destroy(container: Container) -> Result<()> {
     remove(container, true)
 }
 
-/// The same, for a container that `create` could not finish.
+/// The same for an unlocked container, which another command may have deleted meanwhile.
+pub fn lock_and_destroy(mut container: Container) -> Result<()> {
+    match container.lock() {
+        Err(_) if container.is_removed() => Ok(()),
+        locked => locked.and_then(|()| destroy(container)),
+    }
+}
+
+/// As [`destroy`], for a container that `create` could not finish.
 pub fn abandon(container: Container) -> Result<()> {
     remove(container, false)
 }

@@ -24,7 +24,7 @@ use oci_spec::runtime::Process;
 pub use apparmor::replace_stock_profile;
 pub use assist::within;
 pub use create::{Created, Request, create, initial_state};
-pub use destroy::{abandon, destroy, kill_all, stop};
+pub use destroy::{abandon, destroy, kill_all, lock_and_destroy, stop};
 pub use exec::{ExecRequest, exec};
 pub use first::run_runtime_hooks;
 pub use foreground::Foreground;
