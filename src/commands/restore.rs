@@ -63,7 +63,7 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
         is_sandbox: false,
     };
     let Created {
-        mut container,
+        container,
         init,
         foreground,
     } = criu::restore(&request, &args.restore, config, hardening)?;
