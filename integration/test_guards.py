@@ -111,6 +111,17 @@ def test_changing_gits_control_files(guard, project, make_project, user, act):
     guard(ON_GIT[act], f"--user={user}")
 
 
+@pytest.mark.parametrize("act", ["echo true >tools/hooks/pre-commit", "echo >>tools/included"])
+def test_changing_control_files_that_are_named_from_the_home(guard, project, act):
+    project.mkdir("tools/hooks")
+    project.write("tools/included", "")
+    project.git_init()
+    tools = Path("~", project.path.parent.name, project.path.name, "tools")
+    project.git("config", "core.hooksPath", tools / "hooks")
+    project.git("config", "include.path", tools / "included")
+    guard(act)
+
+
 @pytest.mark.parametrize("path", ["config", "hooks/pre-commit", "worktrees/project/commondir"])
 def test_changing_a_linked_worktrees_control_files(guard, project, data, path):
     data.git_init()

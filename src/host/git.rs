@@ -13,6 +13,7 @@ use rustix::fs::{Dir, FileType, OFlags, ResolveFlags, Stat};
 use super::git_config;
 use super::lookup::{self, Lookup};
 use crate::files;
+use crate::policy::configured_places;
 use crate::policy::facts::GitScan;
 
 const CONFIG_LIMIT: u64 = 4 * 1024 * 1024;
@@ -192,7 +193,9 @@ impl Scanner {
                 .cloned()
                 .unwrap_or_default()
             {
-                self.hooks(&work_tree.join(path))?;
+                configured_places(work_tree, &path)
+                    .iter()
+                    .try_for_each(|hooks| self.hooks(hooks))?;
             }
         }
         Ok(())
@@ -239,7 +242,7 @@ impl Scanner {
             for (section, key, value) in git_config::entries(&String::from_utf8_lossy(&bytes)) {
                 match (section.as_str(), key.as_str()) {
                     ("include" | "includeif", "path") => {
-                        configs.push(config.with_file_name("").join(value))
+                        configs.extend(configured_places(&config.with_file_name(""), &value))
                     }
                     ("core", "hookspath" | "fsmonitor") if !value.is_empty() => {
                         hook_paths.push(value)
@@ -252,7 +255,11 @@ impl Scanner {
             }
         }
         let base = work_tree.as_deref().unwrap_or(directory);
-        hooks.extend(hook_paths.iter().map(|path| base.join(path)));
+        hooks.extend(
+            hook_paths
+                .iter()
+                .flat_map(|path| configured_places(base, path)),
+        );
         if !hook_paths.is_empty() {
             self.hook_paths.insert(directory.into(), hook_paths);
         }

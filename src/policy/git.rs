@@ -107,7 +107,10 @@ pub fn scan_project(
         let named = shared
             .map(|shared| host.git_hook_paths(shared))
             .transpose()?;
-        let hooks = named.iter().flatten().map(|path| project.path.join(path));
+        let hooks = named
+            .iter()
+            .flatten()
+            .flat_map(|path| configured_places(&project.path, path));
         host.scan_git(&top.path, &starts, &hooks.collect::<Vec<_>>())
     };
     let scanned = if_needed(scan(), policy)?;
@@ -215,5 +218,18 @@ impl<'a> Guards<'a> {
                 REASON,
             ))
         }));
+    }
+}
+
+/// Where a path in git's config may lead from `base`. `~` is the home of whoever runs git, so it
+/// is tried as each directory above.
+pub fn configured_places(base: &Path, value: &str) -> Vec<PathBuf> {
+    match value.split_once('/').filter(|_| value.starts_with('~')) {
+        Some((_, rest)) => base
+            .ancestors()
+            .skip(1)
+            .map(|home| home.join(rest))
+            .collect(),
+        None => vec![base.join(value)],
     }
 }

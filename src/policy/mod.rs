@@ -23,6 +23,7 @@ use oci_spec::runtime::Capability;
 use serde::{Deserialize, Serialize};
 
 pub use facts::Host;
+pub use git::configured_places;
 pub use privileges::granted as granted_capabilities;
 pub use process::{HIDDEN_VARIABLE, ProcessTerms};
 

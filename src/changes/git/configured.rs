@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 
 use crate::files;
 use crate::host::git_config;
+use crate::policy::configured_places;
 
 const MAX_CONFIG: u64 = 4 << 20;
 /// Includes can form a circle.
-const MAX_FILES: usize = 32;
+const MAX_FILES: usize = 256;
 
 /// Targets of `core.hooksPath`, of includes and of hooks that are links, for the work tree `top`.
 /// They and `top` are relative to `project`.
@@ -31,9 +32,11 @@ pub fn configured_paths(project: &Path, top: &Path) -> Vec<PathBuf> {
         };
         for (section, key, value) in git_config::entries(&String::from_utf8_lossy(&read(&config))) {
             match (section.as_str(), key.as_str()) {
-                ("core", "hookspath" | "fsmonitor") => hooks.push(work_tree.join(value)),
+                ("core", "hookspath" | "fsmonitor") => {
+                    hooks.extend(configured_places(&work_tree, &value))
+                }
                 ("include" | "includeif", "path") => {
-                    configs.push(config.with_file_name("").join(value))
+                    configs.extend(configured_places(&config.with_file_name(""), &value))
                 }
                 _ => {}
             }
