@@ -11,6 +11,7 @@ use nix::poll::PollFlags;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::{Cgroup, Hierarchy, files, processes};
+use crate::files::FileId;
 
 /// How long processes that were killed may take to exit.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -29,14 +30,28 @@ impl Cgroup {
         }
         // The v2 directory comes last in the list, and is the one that can be waited on.
         let mut hierarchies = self.hierarchies.iter().rev();
-        hierarchies.try_for_each(|hierarchy| remove(hierarchy, deadline))
+        hierarchies.try_for_each(|hierarchy| remove(self, hierarchy, deadline))
+    }
+
+    /// An `exec` that raced with `pause` freezes on its way in. It is not in the container's PID
+    /// namespace yet, so it did not die with the rest. Another container stays paused.
+    fn release_latecomers(&self) -> Result<()> {
+        let namespace = |process: &str| FileId::of(format!("/proc/{process}/ns/pid"));
+        let ours = namespace("self");
+        let is_contained =
+            |pid: &i32| namespace(&pid.to_string()).is_some_and(|its| Some(its) != ours);
+        if self.is_frozen()? && !self.pids()?.iter().any(is_contained) {
+            self.thaw()?;
+        }
+        Ok(())
     }
 }
 
-fn remove(hierarchy: &Hierarchy, deadline: Instant) -> Result<()> {
+fn remove(cgroup: &Cgroup, hierarchy: &Hierarchy, deadline: Instant) -> Result<()> {
     let top = &hierarchy.path;
     let mut result = remove_directory(top);
     while result.as_ref().err().and_then(files::errno) == Some(Errno::EBUSY) {
+        cgroup.release_latecomers()?;
         // Pidfds first: the kernel may hold an event back for 10 ms.
         if Instant::now() > deadline || !wait_for_members(top, deadline)? {
             return result.context("processes still run in the container's cgroup");
