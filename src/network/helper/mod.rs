@@ -3,7 +3,9 @@
 mod confine;
 mod direction;
 mod dns;
+mod inward;
 mod judge;
+mod outward;
 mod pace;
 mod relay;
 mod reports;

@@ -33,7 +33,8 @@ impl Pace {
         }
     }
 
-    /// If so, the socket does not tell of new bytes, and must be read at each tick.
+    /// If so, the socket does not tell of new bytes, and must be read at each tick. Reading on
+    /// after a short read would only fetch the few segments that came meanwhile, again and again.
     pub fn gathers(&self) -> bool {
         self.gathers
     }

@@ -8,8 +8,10 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Result;
 use rustix::net::{SocketType, sockopt};
 
-use super::direction::{Direction, Progress, Scratch, close_in_order};
+use super::direction::{Progress, close_in_order};
+use super::inward::Inward;
 use super::judge::Judge;
+use super::outward::{Outward, Scratch};
 use super::watermarks;
 use crate::network::inspect::Inspector;
 
@@ -26,8 +28,8 @@ pub const EVENTS: EventFlags = EventFlags::IN
 pub struct Connection {
     pub client: OwnedFd,
     pub server: OwnedFd,
-    outward: Direction,
-    inward: Direction,
+    outward: Outward,
+    inward: Inward,
 }
 
 /// Accepted sockets inherit these options.
@@ -56,19 +58,14 @@ impl Connection {
         Ok(Self {
             client,
             server,
-            outward: Direction::new(Some(Inspector::new(to))),
-            inward: Direction::new(None),
+            outward: Outward::new(Inspector::new(to)),
+            inward: Inward::new(),
         })
     }
 
     pub fn notice_client(&mut self, events: EventFlags) {
-        self.outward.reported |= events;
-        // Nothing more can be delivered, and a silent server must not keep the connection for ever.
-        self.inward.finished |= events.contains(EventFlags::HUP);
-    }
-
-    pub fn notice_server(&mut self, events: EventFlags) {
-        self.inward.reported |= events;
+        self.outward.notice_client(events);
+        self.inward.notice_client(events);
     }
 
     pub fn advance(&mut self, judge: &Judge, scratch: &mut Scratch) -> Progress {
@@ -86,7 +83,7 @@ impl Connection {
         let (inward, outward) = (&mut self.inward, &mut self.outward);
         // Inward first: a failure to connect shows when reading from the server.
         let progress = inward
-            .advance(server, client, judge, scratch)?
+            .advance(server, client, &mut scratch.buffer)?
             .max(outward.advance(client, server, judge, scratch)?);
         let (down, up, now) = (inward.collected, outward.collected, Instant::now());
         inward.pace.note(server, down, up > 0, now)?;

@@ -15,9 +15,10 @@ use rustix::net::{self, SocketFlags, sockopt};
 use rustix::process::{Resource, getrlimit};
 use simple_dns::RCODE;
 
-use super::direction::{Progress, Scratch, close_in_order};
+use super::direction::{Progress, close_in_order};
 use super::dns::Resolver;
 use super::judge::Judge;
+use super::outward::Scratch;
 use super::pace::TICK;
 use super::relay::{self, Connection};
 use super::reports;
@@ -122,10 +123,8 @@ impl Server {
                     number @ TCP..DNS => self.accept((number - TCP) as usize),
                     number @ DNS..FIRST_CONNECTION => self.answer((number - DNS) as usize),
                     number => {
-                        match self.connections.get_mut(&(number & !1)) {
-                            Some(connection) if number & 1 == 0 => connection.notice_client(flags),
-                            Some(connection) => connection.notice_server(flags),
-                            None => {}
+                        if let Some(connection) = self.connections.get_mut(&number) {
+                            connection.notice_client(flags);
                         }
                         due.insert(number & !1);
                     }
