@@ -1,48 +1,14 @@
 //! What the network helper makes of the bytes that a container sends.
 
-use construct_runc::network::inspect::{Inspector, MAX_HEAD, Step};
+mod network_support;
+
+use construct_runc::network::inspect::MAX_HEAD;
 use construct_runc::network::query::{PASS_OFFSET, Query};
-use construct_runc::network::{Mode, Rules};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use simple_dns::rdata::{A, RData};
-use simple_dns::{CLASS, Name, Packet, PacketFlag, RCODE, ResourceRecord};
+use network_support::{BY_NAME, LISTED, hello, query, relay, response};
+use simple_dns::{Packet, PacketFlag};
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: good.test\r\n\r\n";
 const BAD: &str = "GET / HTTP/1.1\r\nHost: bad.test\r\n\r\n";
-const BY_NAME: &str = "192.0.2.1";
-const LISTED: &str = "192.0.2.2";
-
-/// How many bytes get through when they arrive in pieces of this size, and what was refused.
-fn relay(address: &str, port: u16, stream: &[u8], piece: usize) -> (usize, Option<String>) {
-    let rules = Rules::parse(
-        Mode::Strict,
-        &["good.test".into()],
-        &[LISTED.into()],
-        &[],
-        &[],
-    );
-    let rules = rules.unwrap().unwrap();
-    let mut inspector = Inspector::new(format!("{address}:{port}").parse().unwrap());
-    let (mut passed, mut arrived) = (0_usize, 0);
-    while arrived < stream.len() {
-        arrived = stream.len().min(arrived + piece);
-        while passed < arrived {
-            match inspector.step(&rules, &stream[passed..arrived.min(passed + MAX_HEAD)]) {
-                Step::Wait => break,
-                Step::Pass(length) => {
-                    assert_ne!(length, 0);
-                    passed = passed.saturating_add(length as usize);
-                }
-                Step::Open => return (stream.len(), None),
-                Step::Refuse { what, answer } => {
-                    return (passed, Some(format!("{what}: {}", answer.rule)));
-                }
-            }
-        }
-    }
-    (passed.min(stream.len()), None)
-}
 
 fn assert_passes(address: &str, port: u16, stream: impl AsRef<[u8]>) {
     let stream = stream.as_ref();
@@ -69,36 +35,6 @@ fn assert_stops(address: &str, port: u16, allowed: &str, rest: impl AsRef<[u8]>,
             stream.escape_ascii()
         );
     }
-}
-
-fn sized(width: usize, body: &[u8]) -> Vec<u8> {
-    [
-        &body.len().to_be_bytes()[size_of::<usize>() - width..],
-        body,
-    ]
-    .concat()
-}
-
-/// A client's hello with one extension for each name, in records of at most this size.
-fn hello(names: &[&str], record: usize) -> Vec<u8> {
-    let mut extensions = [&[0x4a, 0x4a][..], &sized(2, &[0; 300])].concat();
-    for name in names {
-        let entry = [&[0][..], &sized(2, name.as_bytes())].concat();
-        extensions.extend([&[0, 0][..], &sized(2, &sized(2, &entry))].concat());
-    }
-    let body = [
-        &[3, 3][..],
-        &[0; 33],
-        &sized(2, &[0x13, 1]),
-        &[1, 0],
-        &sized(2, &extensions),
-    ]
-    .concat();
-    let message = [&[1][..], &sized(3, &body)].concat();
-    message
-        .chunks(record)
-        .flat_map(|part| [&[22, 3, 1][..], &sized(2, part)].concat())
-        .collect()
 }
 
 #[test]
@@ -269,40 +205,6 @@ fn a_disguised_hello_does_not_pass_for_another_protocol() {
     assert_stops(BY_NAME, 8443, "", hello, "bad.test");
 }
 
-/// A query for an address, with something of the client's own after the question.
-fn query(labels: &[&str]) -> Vec<u8> {
-    let name: Vec<u8> = labels
-        .iter()
-        .flat_map(|label| sized(1, label.as_bytes()))
-        .collect();
-    let extra = [
-        &[0, 0, 16, 0, 1, 0, 0, 0, 0][..],
-        &sized(2, &sized(1, b"smuggled")),
-    ]
-    .concat();
-    [
-        &b"id\x01\0\0\x01\0\0\0\0\0\x01"[..],
-        &name,
-        &[0, 0, 1, 0, 1],
-        &extra,
-    ]
-    .concat()
-}
-
-fn response(request: &[u8], addresses: u32) -> Vec<u8> {
-    let mut packet = Packet::parse(request).unwrap().into_reply();
-    let record = |address| {
-        ResourceRecord::new(
-            Name::new_unchecked("good.test"),
-            CLASS::IN,
-            60,
-            RData::A(A { address }),
-        )
-    };
-    packet.answers.extend((0..addresses).map(record));
-    packet.build_bytes_vec().unwrap()
-}
-
 #[test]
 fn only_the_name_and_type_of_a_query_go_upstream() {
     let upstream = |labels| {
@@ -365,57 +267,5 @@ fn a_reply_fits_the_client_and_answers_its_own_query() {
             ),
             (over_udp, answers)
         );
-    }
-}
-
-/// A valid message with a few bytes changed, which gets further into a parser than noise does.
-fn damaged(valid: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
-    let byte = prop_oneof![any::<u8>(), 0..66_u8];
-    let changes = prop::collection::vec((any::<prop::sample::Index>(), byte), 0..5);
-    (prop::sample::select(valid), changes).prop_map(|(mut bytes, changes)| {
-        for (index, byte) in changes {
-            *index.get_mut(&mut bytes) = byte;
-        }
-        bytes
-    })
-}
-
-fn streams() -> Vec<Vec<u8>> {
-    let chunked = "PUT / HTTP/1.1\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n";
-    let huge = "PUT / HTTP/1.1\r\nHost: good.test\r\nContent-Length: 18446744073709551615\r\n\r\n";
-    vec![
-        hello(&["bad.test"], 1000),
-        hello(&["bad.test"], 40),
-        format!("{chunked}{BAD}").into(),
-        huge.into(),
-    ]
-}
-
-fn messages() -> Vec<Vec<u8>> {
-    let asked = query(&["good", "test"]);
-    vec![response(&asked, 2), asked]
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn no_stream_panics_and_no_damaged_hello_passes(stream in damaged(streams()), piece in 1..200_usize) {
-        let (passed, _) = relay(BY_NAME, 443, &stream, piece);
-        prop_assert!(stream[0] != 22 || passed == 0);
-    }
-
-    #[test]
-    fn no_dns_message_panics_and_each_query_gets_a_reply(message in damaged(messages())) {
-        if let Some(asked) = Query::parse(&message) {
-            let _ = asked.upstream(1, Some(&[0; 16]));
-            prop_assert_eq!(&asked.reply_with_code(RCODE::NameError)[..2], &message[..2]);
-        }
-        let asked = Query::parse(&query(&["good", "test"])).unwrap();
-        if let Ok(mut response) = asked.response(u16::from_be_bytes(*b"id"), &message) {
-            response.aliases().for_each(drop);
-            response.retain_addresses(|_| true);
-            prop_assert!(asked.reply_with(response, true).starts_with(b"id"));
-        }
     }
 }
