@@ -14,8 +14,8 @@ use nix::unistd::Pid;
 use oci_spec::runtime::{Hook, State};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::process::Running;
 use crate::spec::items;
-use crate::state::Running;
 use crate::{files, sys};
 
 /// How much of a failed hook's output goes into the error, which is all that Docker shows.

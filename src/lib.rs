@@ -27,6 +27,7 @@ pub mod options;
 pub mod passwd;
 pub mod plan;
 pub mod policy;
+pub mod process;
 pub mod report;
 pub mod rootfs;
 pub mod sandbox;

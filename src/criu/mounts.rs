@@ -16,9 +16,9 @@ use crate::cgroup::View;
 use crate::files::{self, FileId};
 use crate::launch;
 use crate::policy::Policy;
+use crate::process::Running;
 use crate::rootfs::{STANDARD_DEVICES, target, tree};
 use crate::spec::{Config, Mount, Namespace, items};
-use crate::state::Running;
 
 /// Each destination with its source. The images know a mount by its destination.
 fn external(config: &Config, cgroup: &View) -> BTreeMap<PathBuf, PathBuf> {

@@ -24,8 +24,9 @@ use crate::init::Streams;
 use crate::launch::{self, Created, Foreground, Request};
 use crate::plan::{Hardening, ProcessPlan};
 use crate::policy::Host;
+use crate::process::{Running, Saved};
 use crate::spec::{Config, Namespace, non_empty};
-use crate::state::{Container, InitProcess, Running, SOCKET_WHILE_CREATING};
+use crate::state::{Container, SOCKET_WHILE_CREATING};
 use crate::{channel, error};
 
 /// The namespaces that CRIU joins by path, with its names for them.
@@ -230,7 +231,7 @@ impl Revival<'_> {
         let mut cgroup = Cgroup::locate(&limits)?;
         let state = &mut self.container.state;
         state.cgroup = Some(cgroup.clone());
-        state.init = Some(InitProcess::new(criu)?);
+        state.init = Some(Saved::new(criu)?);
         state.owns_pid_namespace = false;
         self.container.save()?;
         let entered =
@@ -254,7 +255,7 @@ impl Revival<'_> {
 
     fn set_up_namespaces(&mut self, pid: i32) -> Result<()> {
         let init = Running::open(pid)?;
-        self.container.state.init = Some(InitProcess::new(pid)?);
+        self.container.state.init = Some(Saved::new(pid)?);
         // The network namespace is a new one, without what `create` set there.
         let optional = self
             .hardening
@@ -308,7 +309,7 @@ impl Revival<'_> {
         }
         self.container.save_plan(&self.config, self.hardening)?;
         let state = &mut self.container.state;
-        state.init = Some(InitProcess::new(pid)?);
+        state.init = Some(Saved::new(pid)?);
         state.owns_pid_namespace = self.config.namespace(Kind::Pid) == Namespace::New;
         self.container.save()?;
         self.request.attachment.announce(&init, "standard")?;

@@ -10,8 +10,8 @@ use oci_spec::runtime::LinuxNamespaceType as Kind;
 
 use crate::channel::{Channel, Message};
 use crate::files::{self, FileId};
+use crate::process::Running;
 use crate::spec::{Config, Namespace, items};
-use crate::state::Running;
 
 /// A process cannot enter these itself, or not while it can be seen in the container.
 const FOR_CHILDREN: CloneFlags = CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID);

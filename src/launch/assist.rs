@@ -10,8 +10,8 @@ use nix::sched::{CloneFlags, setns, unshare};
 use super::idmap::Namespaces;
 use super::spawn::Child;
 use crate::channel::{Answer, Message};
+use crate::process::Running;
 use crate::spec::{Config, Mount};
-use crate::state::Running;
 use crate::sys::mount::{Change, change};
 use crate::{files, rootfs};
 

@@ -11,8 +11,9 @@ use crate::host::Machine;
 use crate::init::Streams;
 use crate::plan::{Hardening, ProcessPlan};
 use crate::policy::Host;
+use crate::process::Running;
 use crate::spec::{Config, Namespace, items};
-use crate::state::{Container, Running, SeccompAgent, State};
+use crate::state::{Container, SeccompAgent, State};
 use crate::{cgroup, error};
 
 pub struct Request<'a> {

@@ -13,9 +13,10 @@ use crate::init::namespaces::Entrance;
 use crate::init::{Later, Role, Steps};
 use crate::plan::{self, ProcessPlan};
 use crate::policy::Host;
+use crate::process::Running;
 use crate::rootfs::unmap;
 use crate::spec::{self, Config};
-use crate::state::{Container, Running};
+use crate::state::Container;
 
 pub struct ExecRequest<'a> {
     pub process: Process,

@@ -22,9 +22,10 @@ use crate::init::network::{Awaited, Maker};
 use crate::init::{self, First, Role, Steps, Streams};
 use crate::plan::{Hardening, ProcessPlan};
 use crate::policy::{Policy, kernel};
+use crate::process::{Running, Saved};
 use crate::rootfs::Blueprint;
 use crate::spec::{Config, Namespace, items, outside_id};
-use crate::state::{self, Container, InitProcess, Running};
+use crate::state::{self, Container};
 use crate::{hooks, logging, network, report};
 
 pub struct Launch<'a> {
@@ -230,7 +231,7 @@ impl Launch<'_> {
         if child.is_waiting {
             child.proceed()?;
         }
-        container.state.init = Some(InitProcess::new(pid)?);
+        container.state.init = Some(Saved::new(pid)?);
         container.save()
     }
 

@@ -18,8 +18,8 @@ use rustix::stdio;
 use rustix::termios::{self, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
 
 use crate::init::Streams;
+use crate::process::Running;
 use crate::rootfs::is_null_stream;
-use crate::state::Running;
 
 const BUFFER: usize = 64 * 1024;
 

@@ -31,7 +31,7 @@ pub use foreground::Foreground;
 pub use start::start;
 
 use crate::init::Streams;
-use crate::state::Running;
+use crate::process::Running;
 use crate::{channel, files, sys};
 
 // How a process is tied to its caller.

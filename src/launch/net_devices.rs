@@ -14,8 +14,8 @@ use nix::sched::CloneFlags;
 use oci_spec::runtime::LinuxNetDevice;
 
 use super::assist::within;
+use crate::process::Running;
 use crate::spec::Config;
-use crate::state::Running;
 
 pub fn hand_over(config: &Config, init: &Running) -> Result<()> {
     config

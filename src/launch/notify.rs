@@ -13,9 +13,10 @@ use oci_spec::runtime::Process;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::channel;
+use crate::process::Running;
 use crate::spec::process::set_variable;
 use crate::spec::{Config, Mount};
-use crate::state::{Container, Running};
+use crate::state::Container;
 
 const DIRECTORY: &str = "notify";
 const SOCKET: &str = "notify/notify.sock";

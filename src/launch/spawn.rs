@@ -13,8 +13,8 @@ use crate::cgroup::Entry;
 use crate::channel::{Channel, Message};
 use crate::init::namespaces::Entrance;
 use crate::init::{self, Role, Steps};
+use crate::process::Running;
 use crate::spec::non_empty;
-use crate::state::Running;
 use crate::{caller, error, sys};
 
 /// A child that is setting itself up. It is killed unless it is [`Child::release`]d.

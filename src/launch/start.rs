@@ -9,7 +9,8 @@ use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use super::destroy;
 use crate::channel::{Channel, Message};
-use crate::state::{Container, Running, SOCKET_WHEN_CREATED, State};
+use crate::process::Running;
+use crate::state::{Container, SOCKET_WHEN_CREATED, State};
 use crate::{hooks, seccomp, spec};
 
 /// The container must be locked, and is unlocked on the way. If a step fails, it is stopped.

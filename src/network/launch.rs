@@ -1,6 +1,5 @@
-//! Starting and stopping the helper.
+//! Starting the helper.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -10,12 +9,11 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use super::firewall::Firewall;
 use super::{Mode, Rules, Target};
+use crate::process::Saved;
 
 /// What the helper reads from its standard output, a socket. Its standard input is the pidfd of
 /// the container's first process. It answers with one line, a `Readiness`.
@@ -46,14 +44,8 @@ impl Order {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Helper {
-    pid: i32,
-    start_time: u64,
-}
-
 /// Returns when the rules are in force, with the helper if it stays.
-pub fn start(order: &Order, init: BorrowedFd) -> Result<Option<Helper>> {
+pub fn start(order: &Order, init: BorrowedFd) -> Result<Option<Saved>> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut child = Command::new("/proc/self/exe")
         .arg0("construct-runc")
@@ -65,13 +57,8 @@ pub fn start(order: &Order, init: BorrowedFd) -> Result<Option<Helper>> {
         .spawn()
         .context("start the network helper")?;
     let pid = child.id() as i32;
-    let outcome = instruct(&ours, order).and_then(|()| {
-        let helper = || start_time(pid).map(|start_time| Helper { pid, start_time });
-        let helper = order.serves().then(helper);
-        helper
-            .map(|found| found.context("the network helper has gone"))
-            .transpose()
-    });
+    let outcome =
+        instruct(&ours, order).and_then(|()| order.serves().then(|| Saved::new(pid)).transpose());
     if outcome.is_err() {
         // Neither can fail for a child that has not been waited for.
         let _ = child.kill().and_then(|()| child.wait());
@@ -93,31 +80,4 @@ fn instruct(mut socket: &UnixStream, order: &Order) -> Result<()> {
         bail!("the network helper ended before it was ready");
     }
     serde_json::from_str::<Readiness>(&line)?.map_err(|message| anyhow!(message))
-}
-
-fn start_time(pid: i32) -> Option<u64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(')')?
-        .1
-        .split_whitespace()
-        .nth(19)?
-        .parse()
-        .ok()
-}
-
-impl Helper {
-    pub fn stop(&self) -> Result<()> {
-        let pid = Pid::from_raw(self.pid.max(0)).context("its saved pid is not valid")?;
-        let signalled = pidfd_open(pid, PidfdFlags::empty()).and_then(|pidfd| {
-            if start_time(self.pid) != Some(self.start_time) {
-                return Ok(());
-            }
-            pidfd_send_signal(pidfd, Signal::KILL)
-        });
-        match signalled {
-            // The last two mean that the pid has gone to a thread.
-            Ok(()) | Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
-    }
 }

@@ -25,9 +25,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::process::Saved;
 use firewall::Firewall;
 pub use helper::main as helper_main;
-use launch::{Helper, Order};
+use launch::Order;
 pub use refusals::{Refusal, refusals};
 pub use rules::{Answer, Mode, Rules};
 
@@ -54,7 +55,7 @@ pub struct Target<'a> {
 /// What `enforce` left in place.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Enforcement {
-    helper: Option<Helper>,
+    helper: Option<Saved>,
     /// Set where the namespace outlives the container, and with it our table.
     table: Option<LastingTable>,
 }
@@ -101,8 +102,10 @@ fn apply(rules: &Rules, target: &Target) -> Result<Enforcement> {
 impl Enforcement {
     /// Removes what `enforce` left. Call it once the container's processes are gone.
     pub fn release(&self) -> Result<()> {
-        if let Some(helper) = &self.helper {
-            helper.stop().context("stop the network helper")?;
+        if let Some(helper) = self.helper.map(Saved::open).transpose()?.flatten() {
+            helper
+                .signal(libc::SIGKILL)
+                .context("stop the network helper")?;
         }
         let Some(table) = &self.table else {
             return Ok(());

@@ -1,7 +1,6 @@
 //! A container's directory: its state, replaced atomically and changed under a lock.
 
 mod index;
-mod init_process;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -17,14 +16,13 @@ use rustix::fs::{Access, AtFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use init_process::{InitProcess, Running};
-
 use crate::cgroup::Cgroup;
 use crate::changes::Overlay;
 use crate::files;
 use crate::network::Enforcement;
 use crate::plan::Hardening;
 use crate::policy::facts::GitScan;
+use crate::process::{Running, Saved};
 use crate::spec::Config;
 
 /// The version of all the files in a container's directory.
@@ -48,7 +46,7 @@ pub struct State {
     pub rootfs: PathBuf,
     pub created: DateTime<Utc>,
     pub annotations: HashMap<String, String>,
-    pub init: Option<InitProcess>,
+    pub init: Option<Saved>,
     /// Then the kernel ends every process of the container along with the first.
     pub owns_pid_namespace: bool,
     /// The inodes of the standard streams that began as pipes, which a restore replaces.

@@ -1,4 +1,4 @@
-//! The container's first process, told from a later one with the same pid by its start time.
+//! A process that outlives the command that made it, told from a later one with the same pid by its start time.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct InitProcess {
+pub struct Saved {
     pub pid: i32,
     /// In clock ticks since boot.
     pub start_time: u64,
@@ -34,7 +34,7 @@ fn stat(pid: i32) -> Option<(bool, u64)> {
     Some((has_exited, stat.starttime))
 }
 
-impl InitProcess {
+impl Saved {
     pub fn new(pid: i32) -> Result<Self> {
         let (_, start_time) = stat(pid).with_context(|| format!("read /proc/{pid}/stat"))?;
         Ok(Self { pid, start_time })
