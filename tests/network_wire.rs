@@ -149,6 +149,13 @@ fn websocket_frames_and_tunnels_pass() {
 }
 
 #[test]
+fn naming_an_allowed_port_opens_no_other() {
+    let request = "GET / HTTP/1.1\r\nHost: narrow.test:8080\r\n\r\n";
+    assert_passes(BY_NAME, 8080, request);
+    assert_stops(BY_NAME, 80, "", request, "narrow.test");
+}
+
+#[test]
 fn other_protocols_pass_except_on_web_ports() {
     for port in [22, 443] {
         assert_passes(BY_NAME, port, "SSH-2.0-OpenSSH_9.2p1 Debian-2\r\n");

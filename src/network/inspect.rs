@@ -10,6 +10,7 @@ use tls_parser::{
     parse_tls_raw_record,
 };
 
+use super::entry::Host;
 use super::opening::{Opening, mentions_http};
 use super::{Answer, Rules, entry};
 
@@ -115,20 +116,18 @@ impl Inspector {
         }
     }
 
-    fn judge(&self, rules: &Rules, authority: &[u8]) -> Early<Option<u16>> {
-        let parsed = str::from_utf8(authority)
+    fn authority(&self, rules: &Rules, text: &[u8]) -> Early<(Host, Option<u16>)> {
+        let parsed = str::from_utf8(text)
             .ok()
             .and_then(|text| entry::authority(text).ok());
-        let (host, port) = parsed.ok_or_else(|| self.nameless(rules, "a malformed host name"))?;
-        let answer = rules.host(&host, port.or(Some(self.port)));
-        if answer.allowed {
-            Ok(port)
-        } else {
-            Err(Step::Refuse {
-                what: host.to_string(),
-                answer,
-            })
-        }
+        parsed.ok_or_else(|| self.nameless(rules, "a malformed host name"))
+    }
+
+    /// Returns the port that was judged.
+    fn judge(&self, rules: &Rules, authority: &[u8]) -> Early<u16> {
+        let (host, port) = self.authority(rules, authority)?;
+        let port = port.unwrap_or(self.port);
+        judge_at(rules, &host, port).map(|()| port)
     }
 
     /// What names no host that we can read needs an address that is open by itself.
@@ -186,7 +185,7 @@ impl Inspector {
         };
         let target = request.path.unwrap_or_default();
         if request.method == Some("CONNECT") {
-            self.port = self.judge(rules, target.as_bytes())?.unwrap_or(self.port);
+            self.port = self.judge(rules, target.as_bytes())?;
         } else if !target.starts_with('/') && target != "*" {
             // A server goes by the host in an absolute target, whatever the header says.
             let rest = target.split_once("://").map_or("", |(_, rest)| rest);
@@ -194,8 +193,11 @@ impl Inspector {
                 rules,
                 rest.split(['/', '?']).next().unwrap_or(rest).as_bytes(),
             )?;
-        } else if values("host").next().is_none() {
-            return Err(self.nameless(rules, "HTTP with no Host header"));
+        } else {
+            let host = values("host").next();
+            let host = host.ok_or_else(|| self.nameless(rules, "HTTP with no Host header"))?;
+            // With no proxy between, it reaches this port whichever it names.
+            judge_at(rules, &self.authority(rules, host)?.0, self.port)?;
         }
         for host in values("host") {
             self.judge(rules, host)?;
@@ -278,6 +280,15 @@ impl Inspector {
             Err(_) => Err(self.nameless(rules, "a malformed HTTP chunk")),
         }
     }
+}
+
+fn judge_at(rules: &Rules, host: &Host, port: u16) -> Early<()> {
+    let answer = rules.host(host, Some(port));
+    if answer.allowed {
+        return Ok(());
+    }
+    let what = host.to_string();
+    Err(Step::Refuse { what, answer })
 }
 
 /// A client's WebSocket frames have the top bit of their second byte set, which no method has.

@@ -12,7 +12,7 @@ pub const LISTED: &str = "192.0.2.2";
 pub fn relay(address: &str, port: u16, stream: &[u8], piece: usize) -> (usize, Option<String>) {
     let rules = Rules::parse(
         Mode::Strict,
-        &["good.test".into()],
+        &["good.test".into(), "narrow.test:8080".into()],
         &[LISTED.into()],
         &[],
         &[],
