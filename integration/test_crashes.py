@@ -27,7 +27,7 @@ def test_the_probe_notices_each_protection_that_is_missing(template, workdir):
     assert probe.gaps(reference, reference) == []
     assert "wrote /dev/new" in probe.gaps(report("--set", "landlock=off"), reference)
 
-    template.runtime = OFF
+    template.runtime, template.flags = OFF, []
     template.spec["process"]["capabilities"] = dict.fromkeys(["bounding", "effective", "permitted"], ["CAP_DAC_OVERRIDE"])
     template.spec["linux"]["resources"] = {"devices": [{"allow": True, "access": "rwm"}]}
     gaps = "\n".join(probe.gaps(report(), reference))
