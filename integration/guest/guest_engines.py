@@ -10,6 +10,8 @@ from lab.runtimes import POOL, PROFILES
 
 USER = User("user", 1000, Path("/home/user"))
 PATH = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Docker and Podman probe each runtime whenever they start, so they get only a few of the names for `runtime_with`.
+RUNTIMES = PROFILES + POOL[:12]
 
 
 class GuestEngine(Engine):
@@ -30,8 +32,7 @@ class Docker(GuestEngine):
 
     def __init__(self) -> None:
         super().__init__()
-        # Docker probes each runtime when it starts, so it gets only a few of the names for `runtime_with`.
-        wanted = json.dumps({"runtimes": {name: {"path": str(BIN / name)} for name in PROFILES + POOL[:24]}})
+        wanted = json.dumps({"runtimes": {name: {"path": str(BIN / name)} for name in RUNTIMES}})
         config = Path("/etc/docker/daemon.json")
         changed = not config.exists() or config.read_text() != wanted
         config.parent.mkdir(exist_ok=True)
@@ -53,8 +54,8 @@ class Podman(GuestEngine):
         self.user = user
         drop_in = Path("/etc/containers/containers.conf.d/tests.conf")
         drop_in.parent.mkdir(exist_ok=True)
-        runtimes = "".join(f'{name} = ["{BIN / name}"]\n' for name in PROFILES + POOL)
-        json_logs = json.dumps([*PROFILES, *POOL, RUNC, "crun"])
+        runtimes = "".join(f'{name} = ["{BIN / name}"]\n' for name in RUNTIMES)
+        json_logs = json.dumps([*RUNTIMES, RUNC, "crun"])
         drop_in.write_text(f"[engine]\nruntime_supports_json = {json_logs}\n[engine.runtimes]\n{runtimes}")
 
     def _run(self, runtime: str, options: list[str]) -> list[str]:
