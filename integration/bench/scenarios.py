@@ -212,7 +212,7 @@ SCENARIOS = [
     Scenario("v1", f"{LIFE}, cgroup v1", lifecycle, 4, cgroups="v1"),
     Scenario("podman-spec", f"{LIFE}, Podman's spec", partial(lifecycle, fixture="podman5-workspace"), 2.5),
     Scenario("pod-spec", f"{LIFE}, Kubernetes' spec", in_pod, 2.5),
-    Scenario("systemd", f"{LIFE}, systemd (emulated)", partial(lifecycle, systemd=True), 1.5, rounds=20, in_guest=True),
+    Scenario("systemd", f"{LIFE}, systemd (emulated)", partial(lifecycle, systemd=True), 1.5, in_guest=True),
     Scenario("rootless", f"{LIFE}, rootless", partial(lifecycle, user=OWNER, user_namespace=True), 1.5, user=OWNER),
     Scenario("userns", f"{LIFE}, user namespace", partial(lifecycle, user_namespace=True), 1.5),
     Scenario("run", "run", run, 2),
