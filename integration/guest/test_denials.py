@@ -2,6 +2,8 @@
 
 import json
 import re
+import socket
+import struct
 import subprocess
 from pathlib import Path
 
@@ -123,8 +125,26 @@ def test_with_audit_off_nothing_is_logged_and_denials_says_so(bundle):
     assert "type=1326" not in execute(["dmesg"]).out
 
 
-@pytest.mark.backports
-def test_a_restored_container_gets_its_denials(bundle):
+@pytest.fixture
+def audit_on():
+    """What starting auditd does, which the guest lacks. The records go to the kernel's log."""
+
+    def enable(value):
+        audit_set, request, enabled_field, netlink_audit = 1001, 1, 1, 9
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink_audit) as kernel:
+            kernel.send(struct.pack("IHHIIII", 24, audit_set, request, 0, 0, enabled_field, value))
+
+    enable(1)
+    (pid_file := Path("/run/auditd.pid")).touch()
+    yield
+    pid_file.unlink()
+    enable(0)
+    execute(["dmesg", "--clear"])
+
+
+# On the default kernel: CRIU 4.1 cannot dump a network namespace on the recent one, which has no UDP-Lite.
+@pytest.mark.slow
+def test_a_restored_container_gets_its_denials(audit_on, bundle):
     bundle.runtime = STRICT
     bundle.flags = ["--set", "landlock=off", "--set", "map_owner=false"]
     bundle.save("until [ -e /tmp/go ]; do sleep 0.1; done; unshare -U true || sleep 3600")
