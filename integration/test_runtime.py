@@ -155,3 +155,7 @@ def test_the_runtime_returns_from_the_network_namespace_that_it_makes(box, workd
     assert "outside" not in inside and "lo" in inside
     assert int(inside[-2], 16) & 1, "the loopback interface is down"
     assert (workdir / "hook").read_text().strip() == os.readlink("/proc/self/ns/net") != inside[-1]
+
+
+def test_no_link_in_dev_dangles(box):
+    assert box.run("cd /dev; for link in *; do test -e $link || echo $link; done").out == ""

@@ -21,12 +21,11 @@ pub const STANDARD: [(&str, u32, u32); 6] = [
     ("/dev/tty", 5, 0),
 ];
 
-const LINKS: [(&str, &str); 6] = [
+const LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
     ("stdout", "/proc/self/fd/1"),
     ("stderr", "/proc/self/fd/2"),
-    ("core", "/proc/kcore"),
     ("ptmx", "pts/ptmx"),
 ];
 
@@ -157,7 +156,9 @@ pub fn populate(root: &OwnedFd, config: &Config) -> Result<()> {
         node.make(root, &dev, may_make_nodes)
             .with_context(|| format!("create the device {}", node.path.display()))?;
     }
-    for (name, destination) in LINKS {
+    // Not every kernel has it.
+    let core = Some(("core", "/proc/kcore")).filter(|(_, kcore)| Path::new(kcore).exists());
+    for (name, destination) in LINKS.into_iter().chain(core) {
         let link = || rustix::fs::symlinkat(destination, &dev, name);
         let linked = match link() {
             Err(Errno::EXIST) if name == "ptmx" => {
