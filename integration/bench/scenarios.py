@@ -38,9 +38,8 @@ def lifecycle(runtime: Runtime, mounts: int = 0, files: int = 0, **how: Any) -> 
 
 
 def add_files(container: Container, count: int) -> None:
-    container.project.host(
-        f"for d in $(seq {count // 100}); do mkdir $d; for f in $(seq 100); do echo $f >$d/$f; done; done"
-    )
+    # Empty, since freeing so many blocks afterwards is slow on a disk that discards them.
+    container.project.host(f"for d in $(seq {count // 100}); do mkdir $d; for f in $(seq 100); do : >$d/$f; done; done")
 
 
 def in_pod(runtime: Runtime) -> Sampler:
