@@ -16,6 +16,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -75,12 +77,8 @@ impl Holder {
 
     /// `process` is a number or `self`. A zombie has let go of its mounts.
     pub fn identify(process: &str) -> Option<(u32, u64)> {
-        let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let pid = stat.split(' ').next()?.parse().ok()?;
-        let mut after_name = stat.rsplit_once(") ")?.1.split(' ');
-        after_name.next().filter(|&state| state != "Z")?;
-        Some((pid, after_name.nth(18)?.parse().ok()?))
+        let stat = Stat::from_file(format!("/proc/{process}/stat")).ok()?;
+        (stat.state != 'Z').then_some((stat.pid.cast_unsigned(), stat.starttime))
     }
 }
 
