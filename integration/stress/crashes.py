@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from lab import OWNER, ROOT, Bundle, Project, execute
+from lab import CGROUP, OWNER, ROOT, Bundle, Project, execute
 from lab.host import User
 from stress import probe
 from stress.inject import Injection, Landmark, Tracer, hit, injections
@@ -118,22 +118,26 @@ class Target:
     strict_network: bool = False
 
 
-_CHILD, _GRANDCHILD, _HELPER = Landmark("prctl"), Landmark("setsid"), Landmark("execve", "/proc/self/exe")
+_CLOSING, _JOINING, _SESSION = Landmark("close_range"), Landmark("setns"), Landmark("setsid")
+_HELPER = Landmark("execve", ("/proc/self/exe",))
+# On cgroup v1, root's child begins by moving itself.
+_TASKS = tuple(f"{tasks.parent}{CGROUP}/ID/tasks" for tasks in Path("/sys/fs/cgroup").glob("*/tasks"))
+_MOVING = Landmark("write", _TASKS) if _TASKS else None
 
 TARGETS = [
     Target("create", create),
-    Target("create-child", create, _CHILD),
+    Target("create-child", create, _MOVING or _CLOSING),
     Target("start", start),
     Target("exec", exec_),
-    Target("exec-helper", exec_, _CHILD),
-    Target("exec-child", exec_, _GRANDCHILD),
+    Target("exec-helper", exec_, _MOVING or _JOINING),
+    Target("exec-child", exec_, _SESSION),
     Target("delete", delete),
     Target("apply", apply),
     Target("rootless-create", create, user=OWNER),
-    Target("rootless-create-child", create, _CHILD, OWNER),
+    Target("rootless-create-child", create, _CLOSING, OWNER),
     Target("rootless-exec", exec_, user=OWNER),
-    Target("rootless-exec-helper", exec_, _CHILD, OWNER),
-    Target("rootless-exec-child", exec_, _GRANDCHILD, OWNER),
+    Target("rootless-exec-helper", exec_, _JOINING, OWNER),
+    Target("rootless-exec-child", exec_, _SESSION, OWNER),
     Target("rootless-delete", delete, user=OWNER),
     Target("network-create", create, strict_network=True),
     Target("network-helper", create, _HELPER, strict_network=True),

@@ -38,7 +38,8 @@ class Landmark:
     """A call that the wanted child makes early, and its ancestors never."""
 
     call: str
-    on_path: str | None = None
+    # One of these must be its file. ID stands for the container's.
+    on_paths: tuple[str, ...] = ()
 
 
 class Tracer:
@@ -70,10 +71,11 @@ class Tracer:
         log = subject.path / "hold"
         log.touch()
         rule = ["-e", f"trace={at.call}", "-e", f"inject={at.call}:signal=STOP:when=1"]
-        rule += ["-P", at.on_path] if at.on_path else []
+        rule += [f"--trace-path={path.replace('/ID/', f'/{subject.id}/')}" for path in at.on_paths]
         command = subject.begin(*args, through=["strace", "-u", subject.user.name, "-D", "-f", "-qq", "-o", log, *rule])
         until(lambda: "stopped by SIGSTOP" in log.read_text(), "the child to stop")
         child = int(re.findall(r"(\d+) +--- stopped by", log.read_text())[0])
+        assert child != command.pid, f"the runtime itself calls {at.call}"
         holder = int(re.findall(r"TracerPid:\s*(\d+)", Path(f"/proc/{child}/status").read_text())[0])
         assert holder, "the child is not traced"
         os.kill(holder, signal.SIGKILL)
