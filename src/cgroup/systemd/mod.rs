@@ -144,11 +144,11 @@ impl Unit {
             all.push(property("Wants", vec![self.slice.clone()]));
         }
         let annotated = annotations::properties(request)?;
-        let collection = property("CollectMode", "inactive-or-failed");
-        self.is_collected = annotated
-            .iter()
-            .all(|it| it.0 != collection.0 || *it == collection);
-        all.push(collection);
+        // It spares `delete` a call. But whoever sets properties may want to see that the unit failed.
+        self.is_collected = annotated.is_empty();
+        if self.is_collected {
+            all.push(property("CollectMode", "inactive-or-failed"));
+        }
         all.extend(annotated);
         let mut of_limits = properties::of_limits(limits)?;
         of_limits.extend(properties::of_oom_group(limits).filter(|_| self.is_scope()));
