@@ -229,7 +229,7 @@ SCENARIOS = [
     Scenario("large-project", "A project of 50,000 files", partial(lifecycle, files=50_000), 2.5),
     Scenario("cold", "The binary not in the page cache", cold, 1, rounds=20),
     Scenario("memory", "Peak memory of run", peak_memory, 1, unit="MB", rounds=10),
-    Scenario("limit", "Smallest memory limit that starts", smallest_limit, 1, cgroups=LIMITS, unit="MB", rounds=1),
+    Scenario("limit", "Smallest memory limit that starts", smallest_limit, 1, cgroups=LIMITS, unit="MB", rounds=5),
     Scenario("compile", "Compiling 20 C files", partial(workload, script=COMPILE), WITHIN_3_PERCENT, RUNC, rounds=50),
     Scenario("git-status", "git status of 20,000 files, 5 times", partial(workload, script=GIT_STATUS, files=20_000),
              WITHIN_3_PERCENT, RUNC, rounds=120),
