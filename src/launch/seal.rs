@@ -40,7 +40,7 @@ pub fn ensure() -> Result<()> {
     seal().context("seal the runtime's binary")
 }
 
-/// A tenth of a container's start is saved where the kernel allows this.
+/// Where the kernel allows this, it saves a second start of libc and its relocations.
 fn switch_to(sealed: &OwnedFd) -> Result<()> {
     let opened = files::reopen(sealed)?;
     let own = Stat::from_file("/proc/self/stat")?;
