@@ -11,7 +11,7 @@ mod judge;
 pub mod kernel;
 mod mounts;
 mod owner;
-mod paths;
+pub mod paths;
 mod privileges;
 mod process;
 pub mod project;

@@ -13,7 +13,7 @@ pub mod target;
 pub mod tree;
 pub mod unmap;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -28,7 +28,7 @@ use crate::cgroup::View;
 use crate::changes::Overlay;
 use crate::channel::{Channel, Message};
 use crate::files;
-use crate::policy::Policy;
+use crate::policy::{Policy, paths};
 use crate::spec::{Config, Mount};
 
 /// All that the tree is built from.
@@ -101,11 +101,11 @@ impl<'a> Rootfs<'a> {
     /// Gives each directory a mount of its own, which stays writable when the root is locked.
     fn unlock_image_directories(&self, policy: &Policy) -> Result<()> {
         let cwd = self.plan.config.process.cwd();
-        let unlocked: HashSet<&Path> = policy.unlocked.iter().map(AsRef::as_ref).collect();
+        let unlocked: BTreeSet<&Path> = policy.unlocked.iter().map(AsRef::as_ref).collect();
         let asked: HashSet<_> = policy.settings.writable.iter().collect();
         for path in &policy.unlocked {
             // A mount within another would only make renames between them fail.
-            if path.ancestors().skip(1).any(|it| unlocked.contains(it)) {
+            if path.parent().is_some_and(|it| paths::covers(&unlocked, it)) {
                 continue;
             }
             let is_needed = path == Path::new("/tmp")

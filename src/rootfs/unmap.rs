@@ -1,16 +1,15 @@
 //! Shows owner-mapped mounts unmapped to an `exec` under another uid, in a mount namespace
 //! of its own. A development container starts as root, and its user owns the project.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use super::mask::Masks;
 use super::{bind, describe, tree};
 use crate::files;
-use crate::policy::Policy;
+use crate::policy::{Policy, paths};
 use crate::spec::{Config, Mount};
 
 /// Fresh copies of the mapped mounts' sources, with the index of the mount and in that order.
@@ -40,16 +39,14 @@ pub fn replace(
     config: &Config,
     policy: &Policy,
 ) -> Result<()> {
-    let lies_in =
-        |replaced: &HashSet<&Path>, path: &Path| path.ancestors().any(|it| replaced.contains(it));
-    let mut replaced = HashSet::new();
+    let mut replaced = BTreeSet::new();
     let mut unmapped = unmapped.iter().peekable();
     let mut steps = Vec::new();
     for (index, mount) in config.mounts.iter().enumerate() {
         if let Some((_, fresh)) = unmapped.next_if(|(mapped, _)| *mapped == index) {
             replaced.insert(mount.destination.as_path());
             steps.push((mount, fresh.try_clone()?, true));
-        } else if lies_in(&replaced, &mount.destination)
+        } else if paths::covers(&replaced, &mount.destination)
             && let Some(present) = files::if_present(files::in_root(root, &mount.destination))?
         {
             steps.push((mount, tree::copy(present, true)?, false));
@@ -66,7 +63,7 @@ pub fn replace(
         install().with_context(|| describe(mount))?;
     }
     let mut masks = Masks::new(root, config);
-    masks.apply_specs(|path| lies_in(&replaced, path))?;
+    masks.apply_specs(|path| paths::covers(&replaced, path))?;
     policy
         .hidden
         .iter()
