@@ -13,18 +13,30 @@ part() {
     cached "guest_$1"
 }
 
+# foreign COMMAND...: runs a command on the host that starts the guest's programs.
+foreign() {
+    if [[ $arch == amd64 ]]; then "$@"; else "$support/as-arm64" "$qemu_dir/tree/usr/bin/qemu-aarch64" "$@"; fi
+}
+
 # Unpacked, not installed: Debian 12's emulator is older and conflicts with a backported qemu-utils.
 make_qemu() {
     apt_install mmdebstrap
-    mmdebstrap --quiet --variant=extract --keyring="$keyring" --include=qemu-system-x86,qemu-utils trixie tree "$(debian_mirror)"
+    mmdebstrap --quiet --variant=extract --keyring="$keyring" --include="$emulators,qemu-utils" trixie tree "$(debian_mirror)"
 }
 
 make_tree() {
-    local source
+    local source backports=()
     apt_install mmdebstrap
     source="deb [signed-by=$keyring] $(debian_mirror)"
     # shellcheck disable=SC2016 # mmdebstrap's shell expands the hooks
-    mmdebstrap --quiet --variant=minbase --include="$(paste -sd, "$support/packages")" \
+    [[ $arch != amd64 ]] || backports=(
+        --customize-hook='APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -y -o DPkg::Chroot-Directory="$1" install -t trixie-backports linux-image-amd64'
+        --customize-hook='cp -L "$1/vmlinuz" backports.kernel; cp -L "$1/initrd.img" backports.initrd'
+    )
+    # In a user namespace, mmdebstrap would give the packages' scripts the machine's own /sys, writable.
+    # shellcheck disable=SC2016
+    foreign mmdebstrap --quiet --variant=minbase --architectures="$arch" --skip=check/qemu,chroot/mount/sys \
+        --include="linux-image-$arch,$(paste -sd, "$support/packages")" \
         --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
         --dpkgopt='path-exclude=/usr/lib/modules/*/kernel/drivers/gpu/*' \
         --dpkgopt='path-exclude=/usr/lib/modules/*/kernel/drivers/media/*' \
@@ -34,8 +46,7 @@ make_tree() {
         --essential-hook='mkdir -p "$1/etc/initramfs-tools/conf.d"; echo MODULES=list >"$1/etc/initramfs-tools/conf.d/guest"' \
         --essential-hook='mkdir -p "$1/usr/share/initramfs-tools/modules.d"; printf "%s\n" virtio_pci virtio_blk ext4 >"$1/usr/share/initramfs-tools/modules.d/guest"' \
         --customize-hook='cp -L "$1/vmlinuz" stable.kernel; cp -L "$1/initrd.img" stable.initrd' \
-        --customize-hook='APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get -y -o DPkg::Chroot-Directory="$1" install -t trixie-backports linux-image-amd64' \
-        --customize-hook='cp -L "$1/vmlinuz" backports.kernel; cp -L "$1/initrd.img" backports.initrd' \
+        "${backports[@]}" \
         --customize-hook='chroot "$1" useradd --create-home --uid 1000 --shell /bin/bash user' \
         trixie tree "$source trixie main" "$source trixie-backports main"
 }
@@ -48,13 +59,13 @@ make_disk() {
     rm -f tree/etc/{hostname,hosts,resolv.conf,machine-id}
     echo guest >tree/etc/hostname
     echo '127.0.0.1 localhost guest' >tree/etc/hosts
-    chroot tree systemd-machine-id-setup
-    chroot tree passwd --delete root
+    foreign chroot tree systemd-machine-id-setup
+    foreign chroot tree passwd --delete root
     install -D /dev/null tree/etc/resolv.conf
     install -D /dev/null tree/var/lib/systemd/linger/user
     rm -rf tree/etc/systemd/system/{multi-user,timers,getty,default}.target.wants
-    SYSTEMD_LOG_LEVEL=err chroot tree systemctl --quiet add-wants multi-user.target guest-shell.service
-    SYSTEMD_LOG_LEVEL=err chroot tree systemctl --quiet mask getty.target systemd-tmpfiles-clean.timer
+    SYSTEMD_LOG_LEVEL=err foreign chroot tree systemctl --quiet add-wants multi-user.target guest-shell.service
+    SYSTEMD_LOG_LEVEL=err foreign chroot tree systemctl --quiet mask getty.target systemd-tmpfiles-clean.timer
     for profile in off strict service nested; do
         ln -s construct-runc "tree/usr/local/bin/construct-runc-$profile"
     done
@@ -84,11 +95,12 @@ make_kubernetes() {
 
 # shellcheck disable=SC2034 # the other files use these
 build_guest() {
-    local files
+    local files emulators=qemu-system-x86
+    [[ $arch == amd64 ]] || emulators=qemu-system-arm,qemu-user
     apt_install binutils openssh-client socat
     files=$(cd "$support" && find files -type f | LC_ALL=C sort | xargs sha256sum)
-    qemu_dir=$(part qemu)
-    tree_dir=$(part tree "$(<"$support/packages")")
+    qemu_dir=$(part qemu "$emulators")
+    tree_dir=$(part tree "$arch" "$(<"$support/packages")")
     disk_dir=$(part disk "$tree_dir" "$files")
     state_dir=$(part state "$kernel" "$qemu_dir" "$disk_dir" "$(declare -f start_machine)")
 }

@@ -10,14 +10,22 @@ emulator() {
 
 # start_machine SHARE DRIVE [OPTION...]: returns when commands can be run.
 start_machine() {
-    local share=$1 drive=$2 append='root=/dev/vda rw console=ttyS0 quiet mitigations=off no_timer_check tsc=reliable'
+    local share=$1 drive=$2 append='root=/dev/vda rw quiet mitigations=off' machine
     local export=local,security_model=none,multidevs=remap
+    if [[ $arch == amd64 ]]; then
+        machine=(qemu-system-x86_64 -cpu 'qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2')
+        append+=' console=ttyS0 no_timer_check tsc=reliable'
+    else
+        # This processor runs 32-bit programs too, and has no pointer authentication, which is slow to emulate.
+        machine=(qemu-system-aarch64 -machine 'virt,gic-version=3' -cpu neoverse-n1)
+        append+=' console=ttyAMA0'
+    fi
     [[ $kernel != backports ]] || append+=' audit=1 audit_backlog_limit=8192'
     # Sockets are named relative to $run, since their paths are limited to 108 bytes.
-    (cd "$run" && emulator qemu-system-x86_64 -daemonize -pidfile "$run/pid" \
+    (cd "$run" && emulator "${machine[@]}" -daemonize -pidfile "$run/pid" \
         -L "$qemu_dir/tree/usr/share/qemu" -L "$qemu_dir/tree/usr/share/seabios" \
         -nodefaults -display none -no-reboot -nic none \
-        -accel tcg,thread=multi -cpu qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2 -smp 2 -m 4096 \
+        -accel tcg,thread=multi -smp 2 -m 4096 \
         -kernel "$tree_dir/$kernel.kernel" -initrd "$tree_dir/$kernel.initrd" -append "$append" \
         -drive "if=virtio,format=qcow2,cache=unsafe,$drive" -device virtio-rng-pci \
         -serial "file:$run/console" -monitor unix:monitor,server=on,wait=off \
