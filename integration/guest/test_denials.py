@@ -117,6 +117,8 @@ def test_rootless_cannot_report_even_with_audit_on(rootless):
 
 @pytest.mark.slow
 def test_with_audit_off_nothing_is_logged_and_denials_says_so(bundle):
+    # The kernel logs a kill even with auditing off, and an earlier test may have caused one.
+    execute(["dmesg", "--clear"])
     bundle.runtime = STRICT
     bundle.start()
     bundle.exec(TRY_ALL)
