@@ -15,6 +15,11 @@ def assert_sandboxed(engine):
     assert "You are adequately sandboxed" in page
 
 
+def assert_no_sandbox_when_off(docker):
+    result = docker.run(SHOW_SANDBOX, *USER, image="debian", runtime=OFF, check=False, timeout=600)
+    assert result.code and "No usable sandbox" in result.err
+
+
 def test_sandbox_starts_under_docker(docker):
     assert_sandboxed(docker)
 
@@ -26,5 +31,4 @@ def test_sandbox_starts_under_rootless_podman(rootless):
 
 @pytest.mark.slow
 def test_dockers_own_filter_leaves_no_sandbox(docker):
-    result = docker.run(SHOW_SANDBOX, *USER, image="debian", runtime=OFF, check=False, timeout=600)
-    assert result.code and "No usable sandbox" in result.err
+    assert_no_sandbox_when_off(docker)
