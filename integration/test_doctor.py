@@ -99,3 +99,43 @@ def test_an_engines_registration_is_checked(workdir):
     assert docker()["status"] == "ok"
     (workdir / "etc/daemon.json").write_text("{,}")
     assert "line 1" in docker()["detail"]
+
+
+@pytest.fixture
+def docker_with_profile(docker, workdir):
+    """A `docker` on PATH that gives its containers a profile, as `seccomp-profile` in daemon.json does."""
+
+    def make(profile):
+        (workdir / "seccomp.json").write_text(json.dumps(profile))
+        option = f"--security-opt=seccomp={workdir}/seccomp.json"
+        (workdir / "docker").write_text(f'#!/bin/sh\n[ "$1" != run ] || {{ shift; set -- run {option} "$@"; }}\nexec /usr/bin/docker "$@"\n')
+        (workdir / "docker").chmod(0o755)
+        return {"PATH": f"{workdir}:{ROOT.env['PATH']}"}
+
+    return make
+
+
+def test_it_tries_dockers_own_profile_and_leaves_nothing(docker, docker_with_profile):
+    inventory = lambda: execute("docker images -aq; docker ps -aq").out
+    before = inventory()
+    assert doctor()[1]["docker browser"]["status"] == "ok"
+
+    denying = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["unshare"], "action": "SCMP_ACT_ERRNO"}]}
+    code, checks = doctor(env=docker_with_profile(denying))
+    assert (code, checks["docker browser"]["status"]) == (0, "warning")
+    assert "the engine's seccomp profile denies unshare" in checks["docker browser"]["remedy"]
+    assert inventory() == before
+
+
+def test_it_tries_podmans_own_profile(rootless):
+    assert doctor(user=OWNER)[1]["podman browser"]["status"] == "ok"
+    assert rootless.cli("ps", "-aq").out == ""
+
+
+def test_it_tries_containerds_own_profile(ctr, workdir):
+    Path("/etc/containerd").mkdir(exist_ok=True)
+    private = in_private_mounts(f"mount --bind {workdir} /etc/containerd; mount -t tmpfs tmpfs /usr/local/bin")
+    execute([*private, AGENT, "install", "containerd", "--binary", BIN / AGENT])
+    check = doctor(before=private)[1]["containerd browser"]
+    assert check["status"] == "ok", check["detail"]
+    assert execute("ctr containers list -q").out == ""

@@ -201,3 +201,27 @@ def test_a_user_namespace_made_by_root(make_bundle, project, workdir, setting):
     bundle.run("echo more >>f")
     sets.cli("apply", bundle.id)
     assert (project / "f").read_text() == "old\nmore\n"
+
+
+@pytest.mark.parametrize("setting", ["ephemeral=true", "hide_secrets=true"])
+def test_a_pod_with_its_own_users_works_on_a_volume_of_roots(make_bundle, make_project, workdir, setting):
+    """With `hostUsers: false`, containerd id-maps each volume with the Pod's own mappings."""
+    project, sets = make_project("volume", owner=ROOT), Sets(workdir, ROOT)
+    project.write("old", "old\n")
+    project.write("directory/file", "kept\n")
+    bundle = make_bundle(runtime=sets.runtime(setting))
+    ids = [{"containerID": 0, "hostID": 300000, "size": 65536}]
+    bundle.spec["linux"]["namespaces"].append({"type": "user"})
+    bundle.spec["linux"] |= {"uidMappings": ids, "gidMappings": ids}
+    execute(["chown", "-R", "300000:300000", bundle.rootfs])
+    bundle.use_project(project)
+    bundle.spec["mounts"][-1] |= {"uidMappings": ids, "gidMappings": ids}
+
+    assert bundle.run("stat -c %u old; echo more >>old; rm -r directory; echo new >new").out == "0"
+    assert project.changes() == []
+    project.expect("old", "new", "directory*")
+    sets.cli("apply", sets.only())
+    assert {file.name: (file.read_text(), file.stat().st_uid) for file in project.path.iterdir()} == {
+        "old": ("old\nmore\n", 0),
+        "new": ("new\n", 0),
+    }

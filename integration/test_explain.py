@@ -144,15 +144,12 @@ def test_the_remedy_for_a_system_call_works(docker, profile, uid, call, command,
     docker.run(command, f"--user={uid}", image="debian", runtime=runtime_with("--profile", profile, *flags))
 
 
-def test_a_call_that_no_profile_allows_gets_a_seccomp_file(docker):
+def test_a_call_that_no_profile_allows_gets_one_line(docker):
     container = docker.start(image="debian")
     assert container.exec("ipcmk -Q", check=False).code != 0
     text = ask("why", short_id(container), "msgget").out
-    path, content = re.search(r"save this as (.*)\n +(.*)", text).groups()
-    Path(path).parent.mkdir(exist_ok=True)
-    Path(path).write_text(content)
+    assert printed_config(text).startswith("allow_syscalls = [")
     docker.run("ipcmk -Q", image="debian", runtime=runtime_with(*printed_flags(text)))
-    Path(path).unlink()
 
 
 def test_why_names_the_engines_profile_when_that_is_what_denies(docker, workdir):

@@ -2,13 +2,14 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import threading
 from pathlib import Path
 
 import pytest
-from lab import AGENT, OFF, OWNER, Terminal, execute, wait_until
+from lab import AGENT, OFF, OWNER, RUNC, Terminal, execute, wait_until
 
 
 @pytest.fixture
@@ -159,3 +160,39 @@ def test_the_runtime_returns_from_the_network_namespace_that_it_makes(box, workd
 
 def test_no_link_in_dev_dangles(box):
     assert box.run("cd /dev; for link in *; do test -e $link || echo $link; done").out == ""
+
+
+@pytest.mark.parametrize("runtime", [AGENT, RUNC])
+def test_a_log_that_cannot_be_written_fails_before_anything_is_made(make_bundle, runtime):
+    bundle = make_bundle(runtime=runtime)
+    bundle.flags = ["--log", "/nowhere/log"]
+    refused = bundle.run("true", check=False)
+    assert refused.code == 1 and "/nowhere/log: no such file or directory" in refused.err
+    assert not (bundle.state_root / bundle.id).exists()
+
+
+@pytest.mark.parametrize("runtime", [AGENT, RUNC])
+def test_a_container_does_not_exist_until_it_is_created(make_bundle, workdir, runtime):
+    bundle = make_bundle(runtime=runtime)
+    ask = f"{shlex.join(bundle.argv('state', bundle.id))} >{workdir}/answer 2>&1; echo $? >>{workdir}/answer"
+    bundle.spec["hooks"] = {"createRuntime": [{"path": "/bin/sh", "args": ["sh", "-c", ask]}]}
+    bundle.start()
+    answer = (workdir / "answer").read_text()
+    assert "does not exist" in answer and answer.endswith("\n1\n")
+    assert bundle.state()["status"] == "running"
+
+
+def test_a_failed_poststart_hook_destroys_the_container(bundle, workdir):
+    hook = lambda script: [{"path": "/bin/sh", "args": ["sh", "-c", script]}]
+    bundle.spec["hooks"] = {"poststart": hook("echo broken; exit 3"), "poststop": hook(f"echo ran >{workdir}/poststop")}
+    bundle.save(["sleep", "3600"])
+    bundle.cli("create", bundle.id)
+    failed = bundle.cli("start", bundle.id, check=False)
+    assert failed.code == 1 and "poststart hook" in failed.err and "broken" in failed.err
+    assert (workdir / "poststop").read_text() == "ran\n"
+    assert list(bundle.state_root.iterdir()) == []
+
+
+def test_the_counts_of_interrupts_are_masked_whatever_the_spec_says(make_bundle):
+    assert make_bundle().run("cat /proc/interrupts").out == ""
+    assert "CPU0" in make_bundle(runtime=OFF).run("cat /proc/interrupts").out

@@ -26,8 +26,6 @@ pub enum Message {
     Open(PathBuf),
     /// Id-map the attached tree, as the mount with this index says.
     MapIds(usize),
-    /// Send the user namespace for the mount with this index.
-    IdNamespace(usize),
     /// The mounts are in place, and the root is not yet changed.
     Mounted,
     /// The master of the container's terminal is attached.

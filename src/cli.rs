@@ -63,7 +63,10 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(mistake) => return report_usage(&mistake, &arguments),
     };
-    logging::start(global.log.clone(), global.log_format, global.debug);
+    if let Err(error) = logging::start(global.log.clone(), global.log_format, global.debug) {
+        logging::tell(&error::describe(&error));
+        return ExitCode::FAILURE;
+    }
     let failure = if matches!(command, Some(Command::Exec(_))) {
         255
     } else {
@@ -119,8 +122,9 @@ fn report_usage(mistake: &clap::Error, arguments: &[OsString]) -> ExitCode {
     let lenient = Cli::command()
         .ignore_errors(true)
         .try_get_matches_from(arguments);
-    if let Ok(global) = lenient.and_then(|matches| Global::from_arg_matches(&matches)) {
-        logging::start(global.log, global.log_format, false);
+    if let Ok(global) = lenient.and_then(|matches| Global::from_arg_matches(&matches))
+        && logging::start(global.log, global.log_format, false).is_ok()
+    {
         let text = mistake.to_string();
         logging::record(
             Level::Error,

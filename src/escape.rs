@@ -66,6 +66,15 @@ fn escape(bytes: &[u8], needs_escape: impl Fn(char) -> bool) -> String {
     text
 }
 
+/// One word for a POSIX shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-=,:+@".contains(&byte);
+    if word.bytes().all(is_plain) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

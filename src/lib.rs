@@ -2,6 +2,7 @@
 //!
 //! The flow is one-way: `cli` → `spec` → `policy` → `plan` → `launch` → `init`.
 
+pub mod apparmor;
 pub mod audit;
 pub mod caller;
 pub mod cgroup;
@@ -12,6 +13,7 @@ pub mod commands;
 pub mod criu;
 pub mod dirs;
 pub mod doctor;
+pub mod elf;
 pub mod error;
 pub mod escape;
 pub mod explain;
@@ -20,8 +22,10 @@ pub mod hooks;
 pub mod host;
 pub mod init;
 pub mod install;
+pub mod kernel;
 pub mod launch;
 pub mod logging;
+pub mod mount_tree;
 pub mod network;
 pub mod options;
 pub mod passwd;

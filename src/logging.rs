@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use anyhow::{Context, Result};
 use chrono::{SecondsFormat, Utc};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
@@ -25,7 +26,13 @@ struct Logger {
 
 static LOGGER: OnceLock<Logger> = OnceLock::new();
 
-pub fn start(file: Option<PathBuf>, format: Format, debug: bool) {
+/// Fails if the file cannot be written, since an engine would then show its user no error.
+pub fn start(file: Option<PathBuf>, format: Format, debug: bool) -> Result<()> {
+    // As in runc, an empty name stands for none.
+    let file = file.filter(|path| !path.as_os_str().is_empty());
+    if let Some(path) = &file {
+        open(path).with_context(|| format!("open the log {}", path.display()))?;
+    }
     if log::set_logger(LOGGER.get_or_init(|| Logger { file, format })).is_ok() {
         log::set_max_level(if debug {
             LevelFilter::Debug
@@ -33,6 +40,15 @@ pub fn start(file: Option<PathBuf>, format: Format, debug: bool) {
             LevelFilter::Warn
         });
     }
+    Ok(())
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options()
+        .create(true)
+        .append(true)
+        .mode(0o644)
+        .open(path)
 }
 
 /// Writes one line to stderr, whatever the log is.
@@ -73,12 +89,7 @@ impl Logger {
         };
         // Opened for each line: most commands log nothing, and no container can inherit it.
         let _ = match &self.file {
-            Some(path) => File::options()
-                .create(true)
-                .append(true)
-                .mode(0o644)
-                .open(path)
-                .and_then(|mut file| file.write_all(line.as_bytes())),
+            Some(path) => open(path).and_then(|mut file| file.write_all(line.as_bytes())),
             None => io::stderr().write_all(line.as_bytes()),
         };
     }

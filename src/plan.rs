@@ -6,10 +6,11 @@ use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::{Capability, Process};
 use serde::{Deserialize, Serialize};
 
+use crate::apparmor::StandIn;
 use crate::files;
 use crate::host::{self, Machine};
 use crate::policy::{self, HIDDEN_VARIABLE, Host, Policy, ProcessTerms};
-use crate::seccomp::{self, Filter, Profile};
+use crate::seccomp::{self, BrowserDenials, Filter, Profile, Verdict};
 use crate::secrets::Masker;
 use crate::settings::{self, Settings};
 use crate::spec::process::variable;
@@ -33,6 +34,7 @@ pub struct ProcessPlan {
     pub process: Process,
     pub filter: Option<Filter>,
     pub terms: ProcessTerms,
+    browser: BrowserDenials,
 }
 
 fn names(capabilities: &[Capability]) -> Vec<String> {
@@ -64,7 +66,11 @@ impl Hardening {
             let profile = custom_seccomp
                 .clone()
                 .map_or_else(|| builtin_seccomp(&settings.seccomp), Ok)?;
-            seccomp::admits_netfilter(&profile, &names(&settings.capabilities))
+            seccomp::admits_netfilter(&seccomp::Hardening {
+                capabilities: &names(&settings.capabilities),
+                allowed_calls: &settings.allow_syscalls,
+                ..seccomp::Hardening::new(&profile)
+            })
         };
         let masker = settings
             .hide_secrets
@@ -104,6 +110,11 @@ impl Hardening {
         ))
     }
 
+    /// Loads the AppArmor profile that the policy chose, if it is one of ours.
+    pub fn load_apparmor(&self) -> Result<()> {
+        self.policy.apparmor.map_or(Ok(()), StandIn::load)
+    }
+
     /// Calls `use_it` with our side of a process's seccomp filter.
     pub fn with_seccomp<T>(
         &self,
@@ -121,7 +132,10 @@ impl Hardening {
         use_it(&seccomp::Hardening {
             capabilities: &names(&self.policy.capabilities),
             granted_capabilities: &names(&self.granted),
+            allowed_calls: &self.policy.settings.allow_syscalls,
+            allow_32bit: self.policy.settings.allow_32bit,
             deny_setuid_files: !self.policy.settings.setuid_files,
+            writes_clear_setuid: self.policy.writes_clear_setuid,
             owns_roots_files: self.policy.maps_host_root,
             root_without_setfcap: terms.is_root_without_setfcap,
             engine_profile_is_custom: self.policy.custom_engine_seccomp,
@@ -138,6 +152,33 @@ pub fn mask_environment(process: &mut Process, masker: &Masker) {
 }
 
 impl ProcessPlan {
+    /// The first process's plan, and the hardening with what that adds to the policy.
+    pub fn first(
+        process: Process,
+        config: &Config,
+        hardening: Option<(Hardening, Machine)>,
+    ) -> Result<(Self, Option<Hardening>)> {
+        let Some((mut hardening, machine)) = hardening else {
+            return Ok((Self::new(process, config, None)?, None));
+        };
+        let mut plan = Self::new(process, config, Some((&hardening, &machine)))?;
+        let policy = &mut hardening.policy;
+        policy.judge_browser(config, &plan.process, std::mem::take(&mut plan.browser));
+        if let Some(filter) = &plan.filter {
+            let mut calls = policy.settings.allow_syscalls.clone();
+            calls.retain(|call| filter.verdict(call, [0; 6]).is_some_and(Verdict::denies));
+            if let Some(first) = calls.first() {
+                policy.notices.push(format!(
+                    "allow_syscalls names {}, which another rule still denies; \
+                     `construct-runc why ID {first}` names it",
+                    calls.join(", ")
+                ));
+            }
+        }
+        hardening.first_process = plan.terms.clone();
+        Ok((plan, Some(hardening)))
+    }
+
     /// The one way by which the first process and every `exec` get their confinement.
     pub fn new(
         mut process: Process,
@@ -145,11 +186,17 @@ impl ProcessPlan {
         hardening: Option<(&Hardening, &dyn Host)>,
     ) -> Result<Self> {
         let engine = config.linux.seccomp().as_ref();
+        let mut browser = BrowserDenials::default();
         let (terms, filter) = match hardening {
             Some((hardening, host)) => {
                 let terms = host::certain(|| hardening.policy.confine(&mut process, host))?;
-                let filter =
-                    hardening.with_seccomp(&terms, |ours| Filter::compile(engine, Some(ours)));
+                let filter = hardening.with_seccomp(&terms, |ours| {
+                    let filter = Filter::compile(engine, Some(ours))?;
+                    if let Some(filter) = &filter {
+                        browser = BrowserDenials::find(filter, engine, ours)?;
+                    }
+                    Ok(filter)
+                });
                 (terms, filter)
             }
             None => {
@@ -168,6 +215,7 @@ impl ProcessPlan {
             process,
             filter,
             terms,
+            browser,
         })
     }
 }

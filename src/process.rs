@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 
-use crate::sys;
+use crate::{apparmor, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Saved {
@@ -68,6 +68,7 @@ impl Running {
 
     /// A process that has just ended needs no signal.
     pub fn signal(&self, signal: i32) -> Result<()> {
+        apparmor::program::leave_profile_to_signal();
         match sys::process::send_signal(self.pidfd.as_fd(), signal) {
             Err(nix::Error::ESRCH) => Ok(()),
             sent => sent.with_context(|| format!("send signal {signal} to process {}", self.pid)),

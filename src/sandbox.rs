@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::host::Machine;
 use crate::policy::facts::Source;
-use crate::policy::{Host, project};
+use crate::policy::{self, Host, project};
 use crate::settings::{MapOwner, Settings};
 use crate::spec::process::STANDARD_PATH;
 use crate::{caller, dirs, files, spec};
@@ -208,7 +208,27 @@ fn find_project(cwd: &Path) -> Result<Source> {
     let project = machine.source(&work_tree.map_or_else(|| cwd.into(), files::clean))?;
     let is_system =
         project::is_system_directory(&project.path).then(|| "a system directory".to_owned());
-    if let Some(what) = project.broad.clone().or(is_system) {
+    // A repository of dotfiles is worked on like any other, but a store of credentials never is.
+    let is_settings = || {
+        let is_hidden = project
+            .path
+            .file_name()?
+            .as_encoded_bytes()
+            .starts_with(b".");
+        let is_in_a_home =
+            is_hidden && machine.source(project.path.parent()?).ok()?.broad.is_some();
+        (is_in_a_home && work_tree.is_none())
+            .then(|| "where programs keep their settings".to_owned())
+    };
+    let has_credentials = policy::is_in_a_credential_store(&project.path)
+        .then(|| "where credentials are kept".to_owned());
+    if let Some(what) = project
+        .broad
+        .clone()
+        .or(is_system)
+        .or(has_credentials)
+        .or_else(is_settings)
+    {
         bail!(
             "the project would be {}, which is {what}; run sandbox in a project directory",
             project.path.display()

@@ -39,7 +39,7 @@ fn builtin_profiles_name_real_calls_give_reasons_and_can_be_saved() {
         for rule in rules(&saved) {
             assert!(rule["comment"].is_string(), "{rule}");
             assert_eq!(
-                names(rule).find(|name| Abi::X86_64.number(name).is_none()),
+                names(rule).find(|name| !construct_runc::seccomp::is_call(name)),
                 None
             );
         }
@@ -254,14 +254,129 @@ fn the_default_program_stays_short() {
 
 #[test]
 fn netfilter_takes_the_capability() {
-    assert!(!admits_netfilter(
-        &builtin("chrome"),
-        &["CAP_NET_RAW".into()]
-    ));
-    assert!(admits_netfilter(
-        &builtin("chrome"),
-        &["CAP_NET_ADMIN".into()]
-    ));
+    let chrome = builtin("chrome");
+    let with = |capability: &str| {
+        admits_netfilter(&Hardening {
+            capabilities: &[capability.into()],
+            ..Hardening::new(&chrome)
+        })
+    };
+    assert!(!with("CAP_NET_RAW"));
+    assert!(with("CAP_NET_ADMIN"));
+}
+
+#[test]
+fn openat2_passes_where_a_write_clears_the_setuid_bit() {
+    let chrome = builtin("chrome");
+    let ours = Hardening {
+        deny_setuid_files: true,
+        writes_clear_setuid: true,
+        allowed_calls: &["io_uring_setup".into()],
+        ..Hardening::new(&chrome)
+    };
+    let filter = hardened(None, &ours);
+    assert_eq!(ask(&filter, "openat2", &[]), Verdict::Allow);
+    assert_eq!(ask(&filter, "io_uring_setup", &[]), Verdict::Allow);
+    assert_eq!(ask(&filter, "fchmod", &[0, 0o4755]), Verdict::EPERM);
+    // io_uring could set a file capability.
+    let filter = hardened(
+        None,
+        &Hardening {
+            owns_roots_files: true,
+            ..ours
+        },
+    );
+    assert_eq!(ask(&filter, "io_uring_setup", &[]), Verdict::ENOSYS);
+}
+
+#[test]
+fn allowed_calls_open_our_profile_and_not_the_engines() {
+    let (chrome, docker) = (builtin("chrome"), fixture("docker26-workspace"));
+    let ours = Hardening {
+        allowed_calls: &["msgget".into(), "keyctl".into(), "fchmod".into()],
+        deny_setuid_files: true,
+        ..Hardening::new(&chrome)
+    };
+    let filter = hardened(Some(&docker), &ours);
+    assert_eq!(ask(&filter, "msgget", &[]), Verdict::Allow);
+    assert_eq!(ask(&filter, "msgsnd", &[]), Verdict::ENOSYS);
+    assert_eq!(ask(&filter, "keyctl", &[]), Verdict::EPERM);
+    assert_eq!(ask(&filter, "fchmod", &[0, 0o4755]), Verdict::EPERM);
+}
+
+#[test]
+fn a_32bit_program_is_held_to_the_same_rules() {
+    let chrome = builtin("chrome");
+    let ours = Hardening {
+        allow_32bit: true,
+        deny_setuid_files: true,
+        ..Hardening::new(&chrome)
+    };
+    for native in [Abi::X86_64, Abi::Aarch64] {
+        let (filter, abi) = (
+            Filter::compile_for(native, None, Some(&ours)),
+            native.compat(),
+        );
+        let filter = filter.unwrap().unwrap();
+        let ask =
+            |abi: Abi, call, args| run(filter.program(), abi.audit_arch(), abi.number(call)?, args);
+        let tiocsti = [0, 0x5412, 0, 0, 0, 0];
+        let packet_socket = [libc::AF_PACKET as u64, 0, 0, 0, 0, 0];
+        let new_mounts = [libc::CLONE_NEWNS as u64, 0, 0, 0, 0, 0];
+        for (call, _) in abi
+            .calls()
+            .filter(|(call, _)| native.number(call).is_some())
+        {
+            for args in [[0; 6], [0o4755; 6], tiocsti, packet_socket, new_mounts] {
+                assert_eq!(ask(abi, call, args), ask(native, call, args), "{call}");
+            }
+        }
+        for call in ["mmap2", "fstat64", "futex_time64", "getuid32"] {
+            assert_eq!(ask(abi, call, [0; 6]), Some(Verdict::Allow), "{call}");
+        }
+        assert_eq!(ask(abi, "clock_settime64", [0; 6]), Some(Verdict::ENOSYS));
+    }
+}
+
+#[test]
+fn socketcall_does_not_go_round_the_rules_on_sockets() {
+    let (socket, connect, setsockopt, msgget, shmget) = (1, 3, 14, 13, 23);
+    let deny_list = json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [
+        {"names": ["socket", "setsockopt"], "action": "SCMP_ACT_ERRNO", "args": [{"index": 1, "op": "SCMP_CMP_EQ", "value": 3}]},
+        {"names": ["msgget"], "action": "SCMP_ACT_ERRNO", "errnoRet": 38},
+    ]});
+    for profile in [
+        builtin("chrome"),
+        Profile::parse(deny_list.to_string().as_bytes()).unwrap(),
+    ] {
+        let ask = |allowed_calls: &[String], call, operation| {
+            let ours = Hardening {
+                allow_32bit: true,
+                allowed_calls,
+                ..Hardening::new(&profile)
+            };
+            let filter = Filter::compile_for(Abi::X86_64, None, Some(&ours))
+                .unwrap()
+                .unwrap();
+            let number = Abi::X86.number(call).unwrap();
+            run(
+                filter.program(),
+                Abi::X86.audit_arch(),
+                number,
+                [operation, 1, 0, 0, 0, 0],
+            )
+            .unwrap()
+        };
+        assert_eq!(ask(&[], "socketcall", socket), Verdict::ENOSYS);
+        assert_eq!(ask(&[], "socketcall", setsockopt), Verdict::ENOSYS);
+        assert_eq!(ask(&[], "socketcall", connect), Verdict::Allow);
+        assert_eq!(ask(&[], "ipc", msgget), Verdict::ENOSYS);
+        assert_eq!(ask(&[], "ipc", shmget), Verdict::Allow);
+        assert_eq!(
+            ask(&["socketcall".into()], "socketcall", socket),
+            Verdict::Allow
+        );
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 
 use super::{Cgroup, files};
-use crate::sys;
+use crate::{apparmor, sys};
 
 impl Cgroup {
     /// Every process, those of sub-cgroups included, in ascending order.
@@ -31,6 +31,7 @@ impl Cgroup {
         // It is missing before Linux 5.14, and refused in a threaded cgroup.
         let killed = killing && kill_file.is_some_and(|file| files::write(&file, "1").is_ok());
         if !killed && !self.pids()?.is_empty() {
+            apparmor::program::leave_profile_to_signal();
             // Frozen, nobody can fork behind our back or exit and free a pid for a stranger.
             self.while_frozen(|| {
                 self.pids()?

@@ -1,41 +1,32 @@
 //! Mounts the overlay.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::{Gid, Uid, getegid, geteuid, setfsgid, setfsuid};
-use rustix::fs::{CWD, Mode};
+use rustix::fs::{Access, AtFlags};
 use rustix::io::Errno;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
-    fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount,
-    open_tree, unmount,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, UnmountFlags, fsconfig_create, fsconfig_set_flag,
+    fsconfig_set_string, fsmount, fsopen, unmount,
 };
 use rustix::process::{parent_process_death_signal, set_parent_process_death_signal};
 use rustix::thread::{capabilities, set_capabilities};
 
-use super::set::LAYERS;
 use crate::escape::quoted;
-use crate::sys::mount::{Change, change};
+use crate::files;
+use crate::mount_tree;
 
-/// Asked anew: the answer that the runtime remembers is from before the clone.
-pub fn is_in_user_namespace() -> Result<bool> {
-    match rustix::fs::stat("/proc/self/ns/user") {
-        Err(Errno::NOENT) => Ok(false),
-        namespace => Ok(namespace
-            .context("find this process's user namespace")?
-            .st_ino
-            != crate::caller::INITIAL_USER_NAMESPACE),
-    }
-}
+/// Id-maps a detached mount. That takes privilege over its filesystem, which the container may lack.
+pub type MapIds<'a> = &'a dyn Fn(&OwnedFd) -> Result<()>;
 
 /// A detached overlay of the `layers` of the set at `place`, over `lower`.
 pub fn overlay(
     place: &Path,
     lower: BorrowedFd,
     layers: BorrowedFd,
-    owner_map: Option<BorrowedFd>,
+    map_ids: Option<MapIds>,
     user_xattrs: bool,
 ) -> Result<OwnedFd> {
     let assemble = |lower: BorrowedFd, layers: BorrowedFd| {
@@ -51,19 +42,21 @@ pub fn overlay(
             )
         })
     };
-    let Some(owner_map) = owner_map else {
+    let Some(map_ids) = map_ids else {
         return assemble(lower, layers);
     };
     // An overlay cannot be id-mapped on every kernel, but its layers can.
-    let lower =
-        Mapped::attach(lower, owner_map, place.join("mapped")).context("id-map the project")?;
-    let layers = Mapped::attach(layers, owner_map, place.join(LAYERS))
-        .with_context(|| format!("id-map {}", quoted(place)))?;
-    assemble(lower.root.as_fd(), layers.root.as_fd())
+    let lower = Mapped::attach(lower, map_ids).context("id-map the project")?;
+    let layers =
+        Mapped::attach(layers, map_ids).with_context(|| format!("id-map {}", quoted(place)))?;
+    assemble(lower.0.as_fd(), layers.0.as_fd())
 }
 
 fn assemble(lower: BorrowedFd, layers: BorrowedFd, user_xattrs: bool) -> Result<OwnedFd> {
     let path_of = |fd: BorrowedFd, name: &str| format!("/proc/self/fd/{}/{name}", fd.as_raw_fd());
+    // Capabilities count for nothing on a file whose owner has no id in the user namespace.
+    rustix::fs::accessat(layers, ".", Access::WRITE_OK, AtFlags::EACCESS)
+        .context("the project's owner must exist in the container's user namespace")?;
     let owner = rustix::fs::fstat(layers)?;
     as_owner(owner.st_uid.into(), owner.st_gid.into(), || {
         let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
@@ -130,47 +123,22 @@ fn as_owner<T>(uid: Uid, gid: Gid, act: impl FnOnce() -> Result<T>) -> Result<T>
     outcome
 }
 
-/// An id-mapped view of a directory. Before Linux 6.15 a layer must be attached somewhere.
-struct Mapped {
-    root: OwnedFd,
-    mount_point: PathBuf,
-}
+/// An id-mapped view of a directory. Before Linux 6.15 a layer must be attached somewhere, so it
+/// lies on the directory itself, in the container's mount namespace, until the overlay is made.
+struct Mapped(OwnedFd);
 
 impl Mapped {
-    fn attach(
-        directory: BorrowedFd,
-        owner_map: BorrowedFd,
-        mount_point: PathBuf,
-    ) -> Result<Mapped> {
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE
-            | OpenTreeFlags::OPEN_TREE_CLOEXEC
-            | OpenTreeFlags::AT_EMPTY_PATH;
-        let root = open_tree(directory, "", flags)?;
-        change(
-            &root,
-            Change {
-                propagation: libc::MS_PRIVATE,
-                id_map: Some(owner_map),
-                ..Change::default()
-            },
-        )?;
-        match rustix::fs::mkdir(&mount_point, Mode::RWXU) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(errno) => return Err(errno.into()),
-        }
-        move_mount(
-            &root,
-            "",
-            CWD,
-            &mount_point,
-            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-        )?;
-        Ok(Mapped { root, mount_point })
+    fn attach(directory: BorrowedFd, map_ids: MapIds) -> Result<Mapped> {
+        let view = mount_tree::copy(directory, false)?;
+        map_ids(&view)?;
+        mount_tree::propagate(&view, libc::MS_PRIVATE)?;
+        mount_tree::attach(&view, directory)?;
+        Ok(Mapped(view))
     }
 }
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        let _ = unmount(&self.mount_point, UnmountFlags::DETACH);
+        let _ = unmount(files::link_to(&self.0), UnmountFlags::DETACH);
     }
 }

@@ -11,6 +11,7 @@ use rustix::fs::{CWD, FileType, Mode, Timespec, Timestamps, UTIME_NOW};
 use serde::{Deserialize, Serialize};
 
 use super::baseline::Baseline;
+use super::mount::MapIds;
 use super::remove::remove_all;
 use super::set::{
     self, HOLDER, Hiding, Holder, LAYERS, RECORD, Record, SNAPSHOT, Set, Store, UPPER, WORK,
@@ -81,19 +82,25 @@ impl Overlay {
         })
     }
 
+    /// Records the process that mounts the overlay, so that the set is not applied while it runs.
+    pub fn record_holder(&self, pid: i32, is_in_user_namespace: bool) -> Result<()> {
+        let holder = Holder {
+            process: Holder::identify(pid.cast_unsigned()),
+            user_xattrs: is_in_user_namespace,
+        };
+        let record = || anyhow::Ok(holder.write(&files::handle(self.place.join(HOLDER))?)?);
+        record().context("record the container in its set of changes")
+    }
+
     /// Returns a detached mount to put in the project's place.
     ///
     /// The caller is the container's first process, privileged in a mount namespace of its own that
-    /// still has the host's root. `owner_map` is a user namespace to id-map the project with.
-    pub fn mount(&self, project: BorrowedFd, owner_map: Option<BorrowedFd>) -> Result<OwnedFd> {
-        self.mount_through(project, owner_map, |path| Ok(files::handle(path)?))
-    }
-
-    /// As `mount`, for a container whose root cannot reach the set: `open` gets an `O_PATH` handle for it.
-    pub fn mount_through(
+    /// still has the host's root. It may be unable to reach the set, so `open` gets it the handles.
+    pub fn mount(
         &self,
         project: BorrowedFd,
-        owner_map: Option<BorrowedFd>,
+        is_in_user_namespace: bool,
+        map_ids: Option<MapIds>,
         open: impl Fn(&Path) -> Result<OwnedFd>,
     ) -> Result<OwnedFd> {
         let open = |name: &str| {
@@ -105,18 +112,13 @@ impl Overlay {
             "the project was replaced while the container was starting"
         );
         let snapshot = self.has_snapshot.then(|| open(SNAPSHOT)).transpose()?;
-        let holder = Holder {
-            process: Holder::identify("self"),
-            user_xattrs: mount::is_in_user_namespace()?,
-        };
-        holder.write(&open(HOLDER)?).context("record the container in its set of changes, which takes a project whose owner exists in the container's user namespace")?;
         let lower = snapshot.as_ref().map_or(project, AsFd::as_fd);
         mount::overlay(
             &self.place,
             lower,
             open(LAYERS)?.as_fd(),
-            owner_map,
-            holder.user_xattrs,
+            map_ids,
+            is_in_user_namespace,
         )
     }
 
@@ -221,7 +223,7 @@ fn create(place: &Path, request: &Request) -> Result<Record> {
                 .mode(0o700)
                 .create(place.join(directory))?;
         }
-        for name in [HOLDER, LAYERS, UPPER, WORK] {
+        for name in [LAYERS, UPPER, WORK] {
             // Only root can give them away; anybody else works on a project of their own.
             let _ = chown(place.join(name), Some(root.st_uid), Some(root.st_gid));
         }

@@ -66,7 +66,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// In one write and in place: the file keeps its owner, and ext4 flushes a file that is truncated.
+    /// In one write and in place, since ext4 flushes a file that is truncated.
     pub fn write(&self, handle: &OwnedFd) -> io::Result<()> {
         let file = File::options().write(true).open(files::link_to(handle))?;
         file.write_all_at(
@@ -75,8 +75,8 @@ impl Holder {
         )
     }
 
-    /// `process` is a number or `self`. A zombie has let go of its mounts.
-    pub fn identify(process: &str) -> Option<(u32, u64)> {
+    /// A zombie has let go of its mounts.
+    pub fn identify(process: u32) -> Option<(u32, u64)> {
         let stat = Stat::from_file(format!("/proc/{process}/stat")).ok()?;
         (stat.state != 'Z').then_some((stat.pid.cast_unsigned(), stat.starttime))
     }
@@ -249,7 +249,7 @@ impl Set {
 
     pub fn is_running(&self) -> bool {
         let process = self.holder().ok().and_then(|holder| holder.process);
-        process.is_some_and(|(pid, _)| Holder::identify(&pid.to_string()) == process)
+        process.is_some_and(|(pid, _)| Holder::identify(pid) == process)
     }
 
     /// Whether the machine went down under the container, whose writes were never synced.

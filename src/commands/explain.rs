@@ -37,13 +37,10 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     };
     let mut config = Config::load(bundle)?;
     let settings = global.settings(&config.annotations)?;
-    let (hardening, machine) = global.harden(&mut config, settings)?.context(
+    let hardening = global.harden(&mut config, settings)?;
+    let (plan, hardening) = ProcessPlan::first(config.process.clone(), &config, hardening)?;
+    let hardening = hardening.context(
         "under the profile off the spec applies as it is, so there is nothing to explain",
-    )?;
-    let plan = ProcessPlan::new(
-        config.process.clone(),
-        &config,
-        Some((&hardening, &machine)),
     )?;
     show(Summary::new(&hardening.policy, &plan.terms))
 }

@@ -25,26 +25,27 @@ pub fn run(Args { target, binary }: Args, global: &Global) -> Result<ExitCode> {
         crate::dirs::SYSTEM_CONFIG
     );
     let site = target.site()?;
-    let plan = target.engine.plan_install(&site, binary.as_deref())?;
+    let plan = target.plan_install(&site, binary.as_deref())?;
     let unchanged = format!(
         "{} has construct-runc already; nothing to change",
-        target.engine.name()
+        target.name()
     );
-    if carry_out(&plan, &target, &site, &unchanged)? {
-        let [default, others @ ..] = NAMES;
-        let usage = match target.engine {
-            Engine::Docker => format!("docker run --runtime={default} IMAGE"),
-            Engine::Podman => format!("podman --runtime={default} run IMAGE"),
-            Engine::Containerd | Engine::Crio => {
-                format!("a RuntimeClass with `handler: {default}`")
-            }
-        };
-        print(format_args!(
-            "Use it with: {usage}\nOther profiles: {}",
-            others.join(", ")
-        ))?;
+    if !carry_out(&plan, &target, &site, &unchanged)? {
+        return Ok(ExitCode::SUCCESS);
     }
-    Ok(ExitCode::SUCCESS)
+    let [default, others @ ..] = NAMES;
+    let usage = match target.engine() {
+        Some(Engine::Docker) => format!("docker run --runtime={default} IMAGE"),
+        Some(Engine::Podman) => format!("podman --runtime={default} run IMAGE"),
+        Some(Engine::Containerd | Engine::Crio) => {
+            format!("a RuntimeClass with `handler: {default}`")
+        }
+        None => format!("{default} sandbox"),
+    };
+    print(format_args!(
+        "Use it with: {usage}\nOther profiles: {}",
+        others.join(", ")
+    ))
 }
 
 /// Shows or makes the changes. Returns whether it made any.
@@ -72,10 +73,10 @@ pub fn carry_out(plan: &Plan, target: &Target, site: &Site, unchanged: &str) -> 
         .changes
         .iter()
         .any(|change| matches!(change, Change::Edit { .. }));
-    if let Some(command) = target
-        .engine
-        .reload_command(site, plan.needs_restart)
-        .filter(|_| writes && edits_config)
+    if writes
+        && edits_config
+        && let Some(engine) = target.engine()
+        && let Some(command) = engine.reload_command(site, plan.needs_restart)
     {
         print(format_args!("Now run: {command}"))?;
     }

@@ -82,7 +82,7 @@ pub enum Command {
     Checkpoint(checkpoint::Args),
     /// Start a container from a checkpoint
     Restore(restore::Args),
-    /// Register this runtime with an engine
+    /// Register this runtime with an engine, or with AppArmor
     Install(install::Args),
     /// Remove this runtime from an engine's config
     Uninstall(uninstall::Args),
@@ -90,7 +90,7 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Show what the engine asked for, what is enforced, and why
     Explain(explain::Args),
-    /// Tell whether a path, system call, capability or host is allowed
+    /// Tell whether a path, system call, capability, host or browser's sandbox is allowed
     Why(why::Args),
     /// List what was refused to a container, with the settings that would allow it
     Denials(denials::Args),

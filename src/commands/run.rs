@@ -43,6 +43,7 @@ pub fn start_and_attend(created: Created, keep: bool) -> Result<ExitCode> {
     let live = || -> Result<u8> {
         let relay = Relay::listen(&container)?;
         launch::start(&container, &init)?;
+        launch::run_poststart_hooks(&container)?;
         let Some(foreground) = foreground else {
             relay
                 .map(|relay| relay.forward_readiness(&init, init.pid))

@@ -22,6 +22,9 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     };
     let relay = Relay::listen(&container)?;
     launch::start(&container, &init)?;
+    if let Err(failure) = launch::run_poststart_hooks(&container) {
+        return launch::lock_and_destroy(container).and(Err(failure));
+    }
     relay
         .map(|relay| relay.forward_readiness(&init, init.pid))
         .transpose()?;

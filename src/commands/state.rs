@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::options::Global;
-use crate::state::{Container, Status};
+use crate::state::{Container, Missing, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,6 +34,8 @@ pub struct Summary {
 impl Summary {
     pub fn of(container: Container) -> Result<Self> {
         let (status, state) = (container.status()?, container.state);
+        // As in runc, a container exists once `create` has finished.
+        ensure!(status != Status::Creating, Missing);
         Ok(Self {
             oci_version: state.oci_version,
             id: state.id,

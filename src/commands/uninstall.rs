@@ -14,11 +14,8 @@ pub struct Args {
 
 pub fn run(Args { target }: Args, _: &Global) -> Result<ExitCode> {
     let site = target.site()?;
-    let plan = target.engine.plan_uninstall(&site)?;
-    let unchanged = format!(
-        "found nothing of `install {}` to remove",
-        target.engine.name()
-    );
+    let plan = target.plan_uninstall(&site)?;
+    let unchanged = format!("found nothing of `install {}` to remove", target.name());
     carry_out(&plan, &target, &site, &unchanged)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -14,8 +14,8 @@ pub struct Args {
     json: bool,
     /// The container's id, or its start
     id: String,
-    /// Such as /etc/passwd, ptrace, NET_RAW or example.com:443
-    #[arg(value_name = "PATH|SYSCALL|CAPABILITY|HOST")]
+    /// Such as /etc/passwd, ptrace, NET_RAW, example.com:443 or browser
+    #[arg(value_name = "PATH|SYSCALL|CAPABILITY|HOST|browser")]
     question: String,
 }
 

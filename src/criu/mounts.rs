@@ -15,9 +15,10 @@ use super::text;
 use crate::cgroup::View;
 use crate::files::{self, FileId};
 use crate::launch;
+use crate::mount_tree;
 use crate::policy::Policy;
 use crate::process::Running;
-use crate::rootfs::{STANDARD_DEVICES, target, tree};
+use crate::rootfs::{STANDARD_DEVICES, target};
 use crate::spec::{Config, Mount, Namespace, items};
 
 /// Each destination with its source. The images know a mount by its destination.
@@ -99,9 +100,9 @@ pub fn for_restore(config: &Config, cgroup: &View) -> Result<Vec<Ext_mount_map>>
 /// a mount namespace of its own for that, so that no crash can leave a mount on the host.
 pub fn stage(config: &Config) -> Result<()> {
     unshare(CloneFlags::CLONE_FS | CloneFlags::CLONE_NEWNS)?;
-    tree::propagate(files::handle("/")?, libc::MS_SLAVE | libc::MS_REC)?;
+    mount_tree::propagate(files::handle("/")?, libc::MS_SLAVE | libc::MS_REC)?;
     let rootfs = files::handle(&config.rootfs)?;
-    let rehearsal = tree::bind_onto_itself(&rootfs)?;
+    let rehearsal = mount_tree::bind_onto_itself(&rootfs)?;
     // What lies in a tmpfs is in the checkpoint.
     let mut in_memory: Vec<&Path> = Vec::new();
     for mount in &config.mounts {
@@ -118,7 +119,7 @@ pub fn stage(config: &Config) -> Result<()> {
         }
     }
     umount2(&config.rootfs, MntFlags::MNT_DETACH)?;
-    tree::bind_onto_itself(&rootfs)?;
+    mount_tree::bind_onto_itself(&rootfs)?;
     Ok(())
 }
 
@@ -132,7 +133,7 @@ fn make_mount_point(root: &OwnedFd, mount: &Mount) -> Result<()> {
     let is_directory = files::kind(&rustix::fs::fstat(&source)?) == FileType::Directory;
     let target = target::ensure(root, &mount.destination, is_directory)?;
     // Later mount points may lie within this one.
-    Ok(tree::attach(tree::copy(source, true)?, target)?)
+    Ok(mount_tree::attach(mount_tree::copy(source, true)?, target)?)
 }
 
 /// CRIU restores the flags of every mount but the root.
@@ -143,7 +144,7 @@ pub fn restrict_root(config: &Config, policy: Option<&Policy>, init: &Running) -
     }
     let root = root_of(init.pid)?;
     launch::within(init, CloneFlags::CLONE_NEWNS, || {
-        tree::restrict(&root, flags, false)
+        mount_tree::restrict(&root, flags, false)
     })?
     .context("restrict the restored root")
 }

@@ -23,7 +23,6 @@ use crate::host::Machine;
 use crate::init::Streams;
 use crate::launch::{self, Created, Foreground, Request};
 use crate::plan::{Hardening, ProcessPlan};
-use crate::policy::Host;
 use crate::process::{Running, Saved};
 use crate::spec::{Config, Namespace, non_empty};
 use crate::state::{Container, SOCKET_WHILE_CREATING};
@@ -58,19 +57,10 @@ pub fn restore(
     request: &Request,
     restore: &Restore,
     mut config: Config,
-    mut hardening: Option<(Hardening, Machine)>,
+    hardening: Option<(Hardening, Machine)>,
 ) -> Result<Created> {
-    if let Some((ours, _)) = &mut hardening {
-        launch::replace_stock_profile(&mut config.process, &mut ours.policy);
-    }
-    let hardened = hardening
-        .as_ref()
-        .map(|(ours, machine)| (ours, machine as &dyn Host));
-    let mut plan = ProcessPlan::new(config.process.clone(), &config, hardened)?;
-    let mut hardening = hardening.map(|(ours, _)| ours);
-    if let Some(ours) = &mut hardening {
-        ours.first_process = plan.terms.clone();
-    }
+    let (mut plan, hardening) = ProcessPlan::first(config.process.clone(), &config, hardening)?;
+    hardening.iter().try_for_each(Hardening::load_apparmor)?;
     let hardening = hardening.as_ref();
     ensure_keepable(&config, hardening)?;
     let (streams, mut foreground) = request.attachment.streams(&plan.process, request.detach)?;

@@ -1,25 +1,39 @@
-//! Whether each engine's config names this program. No daemon is asked.
+//! Whether each engine's config names this program, and if so, whether a browser works under it.
 
 use std::env;
 use std::path::Path;
 
 use anyhow::Result;
-use clap::ValueEnum;
 
-use super::Finding;
+use super::{Finding, engine_trial};
+use crate::NAME;
 use crate::error::describe;
 use crate::install::{Change, Engine, NAMES, Site, is_this_program};
 
-pub fn registrations() -> impl Iterator<Item = (&'static str, Finding)> {
-    Engine::value_variants().iter().map(|&engine| {
+pub fn examine() -> Vec<(&'static str, Finding)> {
+    let mut findings = Vec::new();
+    for engine in Engine::ALL {
         let finding = registration(engine).unwrap_or_else(|error| {
             Finding::warning(
                 describe(&error),
                 "correct that, or run this with sudo if you may not read the file",
             )
         });
-        (engine.name(), finding)
-    })
+        findings.push((engine.name(), finding));
+        // Whatever else is amiss, the runtime that the engine does have can be tried.
+        let registered =
+            Site::new(Some(engine), None, None).and_then(|site| engine.registered(&site));
+        if let Some(runtime) = registered.iter().flatten().find(|it| it.name == NAME) {
+            let name = match engine {
+                Engine::Docker => "docker browser",
+                Engine::Podman => "podman browser",
+                Engine::Containerd => "containerd browser",
+                Engine::Crio => "crio browser",
+            };
+            findings.push((name, engine_trial::run(engine, &runtime.path)));
+        }
+    }
+    findings
 }
 
 fn program_is_installed(name: &str) -> bool {
@@ -36,10 +50,11 @@ fn registration(engine: Engine) -> Result<Finding> {
     } else {
         engine.name()
     };
-    if !program_is_installed(daemon) {
+    let site = Site::new(Some(engine), None, None)?;
+    let is_bundled = site.generating_service().is_some();
+    if !is_bundled && !program_is_installed(daemon) {
         return Ok(Finding::skipped("not installed"));
     }
-    let site = Site::new(engine, None, None)?;
     let sudo = if site.user.is_some() { "" } else { "sudo " };
     let reload = engine
         .reload_command(&site, false)
@@ -53,7 +68,7 @@ fn registration(engine: Engine) -> Result<Finding> {
 
     let runtimes = engine.registered(&site)?;
     let Some(first) = runtimes.first() else {
-        if engine == Engine::Containerd && !program_is_installed("kubelet") {
+        if engine == Engine::Containerd && !is_bundled && !program_is_installed("kubelet") {
             return Ok(Finding::skipped(
                 "not registered, which only Kubernetes needs",
             ));

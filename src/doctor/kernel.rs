@@ -9,14 +9,16 @@ use rustix::fs::CWD;
 use rustix::mount::{OpenTreeFlags, open_tree};
 
 use super::Finding;
+use crate::apparmor::program;
 use crate::error::describe;
+use crate::kernel::{KernelVersion, NamespaceLimit};
 use crate::policy::OLDEST_LANDLOCK;
 use crate::settings::Landlock;
 use crate::sys::mount::{Change, change};
 use crate::{caller, sys};
 
 /// For `mount_setattr`.
-const OLDEST_KERNEL: (u32, u32) = (5, 12);
+const OLDEST_KERNEL: KernelVersion = KernelVersion(5, 12);
 
 /// The later ABIs that we use, and what each adds.
 const LANDLOCK_ADDITIONS: [(i32, &str); 5] = [
@@ -27,42 +29,10 @@ const LANDLOCK_ADDITIONS: [(i32, &str); 5] = [
     (9, "rules on connecting to socket files"),
 ];
 
+/// What keeps ordinary users from user namespaces.
 pub struct Restriction {
-    sysctl: &'static str,
-    restricting: &'static str,
-    lifted: &'static str,
-}
-
-const RESTRICTIONS: [Restriction; 4] = [
-    Restriction {
-        sysctl: "user.max_user_namespaces",
-        restricting: "0",
-        lifted: "15000",
-    },
-    Restriction {
-        sysctl: "user.max_net_namespaces",
-        restricting: "0",
-        lifted: "15000",
-    },
-    Restriction {
-        sysctl: "kernel.unprivileged_userns_clone",
-        restricting: "0",
-        lifted: "1",
-    },
-    Restriction {
-        sysctl: "kernel.apparmor_restrict_unprivileged_userns",
-        restricting: "1",
-        lifted: "0",
-    },
-];
-
-impl Restriction {
-    pub fn remedy(&self) -> String {
-        format!(
-            "run `sudo sysctl {}={}`, and put that in /etc/sysctl.d to keep it",
-            self.sysctl, self.lifted
-        )
-    }
+    cause: String,
+    pub remedy: String,
 }
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
@@ -70,11 +40,7 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
 }
 
 pub fn version(release: &str) -> Finding {
-    let mut numbers = release
-        .split(|letter: char| !letter.is_ascii_digit())
-        .flat_map(str::parse);
-    let found = numbers.next().zip(numbers.next());
-    if found.is_some_and(|found| found < OLDEST_KERNEL) {
+    if KernelVersion::parse(release).is_some_and(|found| found < OLDEST_KERNEL) {
         let detail = format!("Linux {release} cannot change a mount's attributes by descriptor");
         return Finding::failure(detail, "upgrade to Linux 5.19 or later");
     }
@@ -220,21 +186,27 @@ fn map_ids(directory: &Path) -> Result<()> {
     map().with_context(|| format!("map ids on {}", directory.display()))
 }
 
-pub fn namespace_restriction() -> Option<&'static Restriction> {
-    RESTRICTIONS.iter().find(|known| {
-        let file = Path::new("/proc/sys").join(known.sysctl.replace('.', "/"));
-        read(file).is_some_and(|value| value == known.restricting)
+pub fn namespace_restriction() -> Option<Restriction> {
+    if let Some(limit) = NamespaceLimit::find() {
+        return Some(Restriction {
+            cause: format!("{} is 0", limit.sysctl),
+            remedy: limit.remedy(),
+        });
+    }
+    // Root's own namespaces are exempt, but not those of the users in its containers.
+    let is_denied = program::is_denied_namespaces()
+        || (program::host_restricts_unconfined() && program::is_unconfined());
+    is_denied.then(|| Restriction {
+        cause: "AppArmor keeps this program from using them".into(),
+        remedy: program::remedy(),
     })
 }
 
 pub fn user_namespaces(restriction: Option<&Restriction>) -> Finding {
     const NEEDED_BY: &str = "browsers' sandboxes and rootless containers need them";
     match restriction {
-        Some(found) => Finding::warning(
-            format!("{} is {}; {NEEDED_BY}", found.sysctl, found.restricting),
-            found.remedy(),
-        ),
-        None if Path::new("/proc/self/ns/user").exists() => Finding::ok("no sysctl restricts them"),
+        Some(found) => Finding::warning(format!("{}; {NEEDED_BY}", found.cause), &found.remedy),
+        None if Path::new("/proc/self/ns/user").exists() => Finding::ok("nothing restricts them"),
         None => Finding::warning(
             format!("the kernel has none; {NEEDED_BY}"),
             "use a kernel built with CONFIG_USER_NS",

@@ -1,5 +1,6 @@
 //! Checks that this machine can run hardened containers, and names the remedy where it cannot.
 
+mod engine_trial;
 mod engines;
 mod kernel;
 pub mod probe;
@@ -88,6 +89,7 @@ pub fn examine(global: &Global) -> Diagnosis {
         .map(|settings| settings.landlock)
         .unwrap_or_default();
     let restriction = kernel::namespace_restriction();
+    let restriction = restriction.as_ref();
     let mut findings = vec![
         (
             "kernel",
@@ -113,7 +115,7 @@ pub fn examine(global: &Global) -> Diagnosis {
         && findings
             .iter()
             .all(|(_, finding)| finding.status != Status::Failure);
-    findings.extend(engines::registrations());
+    findings.extend(engines::examine());
     let checks = findings
         .into_iter()
         .map(|(name, finding)| Check { name, finding });
@@ -164,9 +166,9 @@ impl fmt::Display for Diagnosis {
                 Status::Failure => "FAILURE",
                 Status::Skipped => "-",
             };
-            writeln!(out, "{status:9}{name:18}{}", printable(&finding.detail))?;
+            writeln!(out, "{status:9}{name:20}{}", printable(&finding.detail))?;
             if let Some(remedy) = &finding.remedy {
-                writeln!(out, "{:27}remedy: {}", "", printable(remedy))?;
+                writeln!(out, "{:29}remedy: {}", "", printable(remedy))?;
             }
         }
         let verb = if self.can_run { "can" } else { "cannot" };

@@ -38,20 +38,20 @@ pub fn run() -> Result<Seen> {
 fn act_as_a_browser() -> Result<()> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     unshare(CloneFlags::CLONE_NEWUSER).context("create a user namespace")?;
-    for (file, text) in [
-        ("setgroups", "deny".into()),
-        ("gid_map", format!("{gid} {gid} 1")),
-        ("uid_map", format!("{uid} {uid} 1")),
-    ] {
-        fs::write(format!("/proc/self/{file}"), text).with_context(|| format!("write {file}"))?;
+    // Root may not map itself without CAP_SETFCAP, and an older ctr can start no other user.
+    if uid != 0 {
+        for (file, text) in [
+            ("setgroups", "deny".into()),
+            ("gid_map", format!("{gid} {gid} 1")),
+            ("uid_map", format!("{uid} {uid} 1")),
+        ] {
+            fs::write(format!("/proc/self/{file}"), text)
+                .with_context(|| format!("write {file}"))?;
+        }
+        unshare(CloneFlags::CLONE_NEWUSER).context("create a nested user namespace")?;
+        unshare(CloneFlags::CLONE_NEWPID).context("create a PID namespace")?;
     }
-    for (kind, flag) in [
-        ("nested user", CloneFlags::CLONE_NEWUSER),
-        ("PID", CloneFlags::CLONE_NEWPID),
-        ("network", CloneFlags::CLONE_NEWNET),
-        ("IPC", CloneFlags::CLONE_NEWIPC),
-    ] {
-        unshare(flag).with_context(|| format!("create a {kind} namespace"))?;
-    }
+    unshare(CloneFlags::CLONE_NEWNET).context("create a network namespace")?;
+    unshare(CloneFlags::CLONE_NEWIPC).context("create an IPC namespace")?;
     rustix::process::chroot("/proc/self/fdinfo").context("chroot")
 }

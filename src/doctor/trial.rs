@@ -32,7 +32,7 @@ pub fn run(
         ],
         Err(error) => {
             let remedy = match restriction.filter(|_| !caller::is_root()) {
-                Some(found) => format!("{}; root's engines do not need that: run this with sudo to check them", found.remedy()),
+                Some(found) => format!("{}; root's engines do not need that: run this with sudo to check them", found.remedy),
                 None => "correct any failure above; `construct-runc --debug sandbox true` in a project shows each step".into(),
             };
             [
@@ -44,7 +44,7 @@ pub fn run(
 }
 
 /// A project in a place that programs can run from: /tmp is often mounted noexec.
-fn scratch_project() -> Result<TempDir> {
+pub fn scratch_project() -> Result<TempDir> {
     let is_usable = |path: &PathBuf| {
         rustix::fs::access(path, Access::WRITE_OK).is_ok()
             && rustix::fs::statvfs(path)
@@ -141,7 +141,7 @@ fn browser(seen: &Seen, settings: &Settings, restriction: Option<&Restriction>) 
         _ if !["chrome", "nested"].contains(&settings.seccomp.as_str()) => {
             format!("the seccomp profile is {}; run browsers under the profile agent, or set `seccomp = \"chrome\"`", settings.seccomp)
         }
-        Some(found) => found.remedy(),
+        Some(found) => found.remedy.clone(),
         None => "raise the limits in /proc/sys/user, or look in the kernel's log for a denial by AppArmor or SELinux".into(),
     };
     Finding::warning(

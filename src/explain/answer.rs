@@ -5,7 +5,7 @@ use oci_spec::runtime::Capability;
 use serde_json::{Value, json};
 
 use super::remedy::Remedy;
-use super::{Subject, call, path};
+use super::{Subject, browser, call, path};
 use crate::seccomp::Abi;
 use crate::settings::{NetworkMode, Settings};
 
@@ -26,13 +26,17 @@ impl Answer {
     pub fn to(question: &str, subject: &Subject) -> Result<Self> {
         let word = question.trim();
         let lower = word.to_ascii_lowercase();
-        let is_call = Abi::NATIVE.number(&lower).is_some();
+        let is_call = [Abi::NATIVE, Abi::NATIVE.compat()]
+            .iter()
+            .any(|abi| abi.number(&lower).is_some());
         let upper = word.to_ascii_uppercase();
         let named = upper.trim_start_matches("CAP_").parse::<Capability>().ok();
         if word.starts_with(['/', '.']) || (word.contains('/') && !word.contains("://")) {
             path::answer(question, subject)
         } else if let Some(named) = named.filter(|_| !is_call || word != lower) {
             capability(named, subject)
+        } else if browser::NAMES.contains(&lower.as_str()) {
+            Ok(browser::answer(subject))
         } else if is_call {
             call::answer(&lower, subject)
         } else if word.contains(['.', ':']) || lower == "localhost" {

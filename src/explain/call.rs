@@ -5,8 +5,9 @@ use oci_spec::runtime::Capability;
 
 use super::Subject;
 use super::answer::{self, Answer};
+use super::browser;
 use super::remedy::Remedy;
-use crate::seccomp::{self, Explanation, Hardening, Outcome, Profile};
+use crate::seccomp::{self, Abi, Explanation, Hardening, Outcome, Profile};
 
 /// Landlock's file rules forbid these, whatever seccomp says.
 const MOUNTING: [&str; 10] = [
@@ -74,6 +75,7 @@ pub fn answer(name: &str, subject: &Subject) -> Result<Answer> {
         }
         Ok(())
     })?;
+    browser::amend_call(name, subject, &mut answer);
     if is_probe(name) && !answer.allowed {
         answer.remedy = Remedy::advice("none is needed: libc falls back to clone");
     }
@@ -121,14 +123,22 @@ fn loosen(
     }
     let settings = &subject.policy.settings;
     let mut remedy = Remedy::default();
+    if now.is_32bit && !ours.allow_32bit {
+        remedy = Remedy::set("allow_32bit", "true");
+    }
+    let ours = &Hardening {
+        allow_32bit: true,
+        ..*ours
+    };
+    let guarded = explain(ours)?;
     let ours = &Hardening {
         deny_setuid_files: false,
         ..*ours
     };
     let unguarded = explain(ours)?;
     // A guard is at work where its reason goes with it.
-    if unguarded.reasons != now.reasons {
-        remedy = Remedy::set("setuid_files", "true");
+    if unguarded.reasons != guarded.reasons {
+        remedy = remedy.and(&Remedy::set("setuid_files", "true"));
     }
     if is_open(&unguarded) {
         return Ok((remedy, unguarded));
@@ -174,10 +184,25 @@ fn loosen(
         }
     }
     // Allowing all of ioctl or socket would give far more than the one use that was refused.
-    let more = if unguarded.ours.as_ref().is_some_and(is_ever_allowed) {
-        Remedy::advice("allow the arguments that you need in a seccomp file of your own")
-    } else {
-        Remedy::call(now.call)
-    };
-    Ok((remedy.and(&more), unguarded))
+    if unguarded.ours.as_ref().is_some_and(is_ever_allowed) && !now.is_32bit {
+        let advice =
+            Remedy::advice("allow the arguments that you need in a seccomp file of your own");
+        return Ok((remedy.and(&advice), unguarded));
+    }
+    for call in family(now.call) {
+        remedy = remedy.and(&Remedy::set("allow_syscalls", call));
+    }
+    Ok((remedy, unguarded))
+}
+
+/// The calls that are of no use without each other, such as those on a message queue.
+fn family(call: &'static str) -> Vec<&'static str> {
+    const PREFIXES: [&str; 4] = ["fanotify_", "io_uring_", "mq_", "msg"];
+    let names = Abi::NATIVE.calls().map(|(name, _)| name);
+    match PREFIXES.iter().find(|prefix| call.starts_with(*prefix)) {
+        Some(prefix) if Abi::NATIVE.number(call).is_some() => {
+            names.filter(|name| name.starts_with(prefix)).collect()
+        }
+        _ => vec![call],
+    }
 }

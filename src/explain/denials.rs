@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::remedy::{self, Remedy, Spelt};
+use super::remedy::{Remedy, Spelt};
 use super::{Subject, call, join, path};
 use crate::audit::{self, Refused};
 use crate::network::Refusal;
@@ -79,7 +79,12 @@ pub fn of_kernel(counts: &BTreeMap<Refused, u64>, subject: &Subject) -> Result<V
             Refused::ForeignCall { program } => {
                 let what =
                     format!("a call of another architecture, or an unknown one, by {program}");
-                Denial::new("seccomp", what, count, Remedy::default(), subject)
+                let change = if subject.policy.settings.allow_32bit {
+                    Remedy::default()
+                } else {
+                    Remedy::set("allow_32bit", "true")
+                };
+                Denial::new("seccomp", what, count, change, subject)
             }
             Refused::Access { blockers, object } => {
                 let change = lift(blockers, Path::new(object), subject);
@@ -194,7 +199,11 @@ pub fn instructions(denials: &[Denial], subject: &Subject) -> String {
 pub fn suggestion(denials: &[Denial], subject: &Subject, config: &ConfigFile) -> String {
     let settings = &subject.policy.settings;
     let spelt = together(denials).spelt(settings);
-    let name = remedy::unused_name("suggested", |name| config.settings_of(name).is_ok());
+    let numbered = (2..).map(|number| format!("suggested-{number}"));
+    let mut names = std::iter::once("suggested".to_owned()).chain(numbered);
+    let name = names
+        .find(|name| config.settings_of(name).is_err())
+        .unwrap_or_default();
     let mut lines = vec![
         "# The container chose what to try, so keep only what you mean to allow.".into(),
         format!("# Append this to the config file, and give the runtime --profile {name}."),
@@ -204,12 +213,6 @@ pub fn suggestion(denials: &[Denial], subject: &Subject, config: &ConfigFile) ->
             .iter()
             .map(|denial| format!("#   {}", denial.line())),
     );
-    if let Some(file) = spelt.file {
-        lines.extend([
-            format!("# First save this as {}:", file.path),
-            format!("#   {}", file.content),
-        ]);
-    }
     lines.push(format!("[profiles.{name}]"));
     lines.push(format!(
         "extends = {}",

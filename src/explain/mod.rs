@@ -3,6 +3,7 @@
 //! Every answer comes from what `create` saved, never from the bundle or today's config file.
 
 pub mod answer;
+mod browser;
 mod call;
 pub mod denials;
 mod path;

@@ -8,7 +8,8 @@ use rustix::fs::FileType;
 
 use super::Subject;
 use super::answer::Answer;
-use super::remedy::{Remedy, quoted};
+use super::remedy::Remedy;
+use crate::escape::shell_word;
 use crate::policy::{Access, Grant, Origin, Place};
 use crate::spec::items;
 use crate::{caller, files};
@@ -120,7 +121,7 @@ pub fn remedy(target: &Path, subject: &Subject) -> Remedy {
         _ if place.origin == Origin::Kernel || place.asked != Access::ReadOnly => Remedy::default(),
         _ if place.path.parent().is_none() => Remedy::advice(format!(
             "the engine asked for a read-only root; drop --read-only, or give it --tmpfs {}",
-            quoted(&target.to_string_lossy())
+            shell_word(&target.to_string_lossy())
         )),
         _ => Remedy::advice(format!(
             "the engine mounts {} read-only; mount it read-write",
@@ -218,7 +219,7 @@ fn tell_of_unmapped_owner(
         "on the host, run sudo chown -h {}:{} {}",
         top.st_uid,
         top.st_gid,
-        quoted(&on_host.to_string_lossy())
+        shell_word(&on_host.to_string_lossy())
     ));
     true
 }

@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Serialize;
-use serde_json::json;
 
 use super::Subject;
+use crate::dirs;
+use crate::escape::shell_word;
 use crate::settings::{BUILTIN_PROFILES, Settings, Value};
-use crate::{dirs, seccomp};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Remedy {
     /// For each key its new value, or the entries to add to its list.
     changes: BTreeMap<String, Vec<String>>,
-    /// System calls that only a seccomp file of the user's own can allow.
-    calls: Vec<String>,
     /// What no setting does.
     advice: Vec<String>,
 }
@@ -27,14 +25,7 @@ pub struct Spelt {
     pub set: Vec<String>,
     /// The same, as lines of the config file.
     pub config: Vec<String>,
-    pub file: Option<NewFile>,
     pub advice: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub struct NewFile {
-    pub path: String,
-    pub content: String,
 }
 
 /// `None` if `key` is no list.
@@ -50,6 +41,7 @@ fn entries(settings: &Settings, key: &str) -> Option<Vec<String>> {
             .iter()
             .map(|path| path.display().to_string())
             .collect(),
+        "allow_syscalls" => settings.allow_syscalls.clone(),
         "allowed_domains" => settings.allowed_domains.clone(),
         "allowed_ips" => settings.allowed_ips.clone(),
         _ => return None,
@@ -62,15 +54,6 @@ fn add_new(list: &mut Vec<String>, more: &[String]) {
             list.push(entry.clone());
         }
     }
-}
-
-/// One word for a POSIX shell.
-pub fn quoted(word: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-=,:+@".contains(&byte);
-    if word.bytes().all(is_plain) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 fn config_file() -> std::path::PathBuf {
@@ -108,13 +91,6 @@ impl Remedy {
         }
     }
 
-    pub fn call(name: &str) -> Self {
-        Self {
-            calls: vec![name.into()],
-            ..Self::default()
-        }
-    }
-
     pub fn advice(text: impl Into<String>) -> Self {
         Self {
             advice: vec![text.into()],
@@ -126,7 +102,6 @@ impl Remedy {
         for (key, values) in &other.changes {
             add_new(self.changes.entry(key.clone()).or_default(), values);
         }
-        add_new(&mut self.calls, &other.calls);
         add_new(&mut self.advice, &other.advice);
         self
     }
@@ -152,14 +127,7 @@ impl Remedy {
             .changes
             .iter()
             .map(|(key, values)| format!("{key}={}", values.join(",")));
-        let calls = self
-            .calls
-            .iter()
-            .map(|call| format!("{call} in a seccomp file"));
-        let parts: Vec<String> = changes
-            .chain(calls)
-            .chain(self.advice.iter().cloned())
-            .collect();
+        let parts: Vec<String> = changes.chain(self.advice.iter().cloned()).collect();
         if parts.is_empty() {
             "nothing".into()
         } else {
@@ -197,30 +165,8 @@ impl Remedy {
             advice: self.advice.clone(),
             ..Spelt::default()
         };
-        let mut values = self.values(settings);
-        if !self.calls.is_empty() {
-            let base = values.get("seccomp").and_then(|name| name.text().ok());
-            let base = base.unwrap_or(&settings.seccomp);
-            let rule = json!({"names": self.calls, "action": "SCMP_ACT_ALLOW"});
-            if seccomp::BUILTIN_PROFILES.contains(&base) {
-                let file = |name: String| config_file().with_file_name(format!("{name}.json"));
-                let path = file(unused_name("seccomp", |name| {
-                    file(name.to_owned()).exists()
-                }));
-                let path = path.display().to_string();
-                spelt.file = Some(NewFile {
-                    content: json!({"extends": base, "syscalls": [rule]}).to_string(),
-                    path: path.clone(),
-                });
-                values.insert("seccomp", Value::Text(path));
-            } else {
-                spelt
-                    .advice
-                    .push(format!("add {rule} to the syscalls of {base}"));
-            }
-        }
         let mut has_comma = false;
-        for (key, value) in values {
+        for (key, value) in self.values(settings) {
             let (flag, toml) = match value {
                 Value::List(all) => {
                     has_comma |= all.iter().any(|entry| entry.contains(','));
@@ -251,7 +197,7 @@ impl Remedy {
             let each = spelt
                 .set
                 .iter()
-                .map(|one| format!("{flag} {}", quoted(&format!("{prefix}{one}"))));
+                .map(|one| format!("{flag} {}", shell_word(&format!("{prefix}{one}"))));
             indent(&each.collect::<Vec<_>>().join(" "))
         };
         let keys = || {
@@ -287,12 +233,6 @@ impl Remedy {
             lines.push(format!("{start} {way}"));
             lines.extend(text);
         }
-        if let Some(file) = &spelt.file {
-            lines.extend([
-                format!("and save this as {}", file.path),
-                indent(&file.content),
-            ]);
-        }
         for advice in &spelt.advice {
             lines.push(format!(
                 "{} {advice}",
@@ -317,13 +257,6 @@ fn place_in_config<'a>(profile: &str, mut keys: impl Iterator<Item = &'a str>) -
         );
     }
     format!("set at the top of {file}")
-}
-
-/// The first of `STEM`, `STEM-2` and so on that is not taken.
-pub fn unused_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let numbered = (2..).map(|number| format!("{stem}-{number}"));
-    let mut names = std::iter::once(stem.to_owned()).chain(numbered);
-    names.find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -367,6 +300,6 @@ mod tests {
             }
             assert!(spelt.set.iter().all(|flag| !flag.contains(',')));
         }
-        assert_eq!(quoted("a'$(b)"), r"'a'\''$(b)'");
+        assert_eq!(shell_word("a'$(b)"), r"'a'\''$(b)'");
     }
 }

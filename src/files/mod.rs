@@ -124,11 +124,16 @@ pub fn reopen(handle: impl AsFd) -> io::Result<File> {
     File::open(link_to(&handle))
 }
 
-/// Reads the regular file that `handle` names.
-pub fn read_handle(handle: impl AsFd, limit: u64) -> Result<Vec<u8>> {
+/// As [`reopen`], but never a device or a FIFO, whose opening can act or block.
+pub fn open_regular(handle: impl AsFd) -> Result<File> {
     let stat = rustix::fs::fstat(&handle)?;
     ensure!(kind(&stat) == FileType::RegularFile, "not a regular file");
-    read_all(reopen(handle)?, limit)
+    Ok(reopen(handle)?)
+}
+
+/// Reads the regular file that `handle` names.
+pub fn read_handle(handle: impl AsFd, limit: u64) -> Result<Vec<u8>> {
+    read_all(open_regular(handle)?, limit)
 }
 
 /// Reads a file that the user named, which may be a pipe that has a writer.

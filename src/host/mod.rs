@@ -1,25 +1,33 @@
-//! Answers the policy's questions from the real machine. It only looks.
+//! Answers the policy's questions from the real machine. It changes nothing.
 
+mod broad;
+mod engine_sockets;
 mod git;
 pub mod git_config;
+mod homes;
+mod listeners;
 mod lookup;
-mod sensitive;
+mod volumes;
 
 use std::cell::OnceCell;
-use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use oci_spec::runtime::LinuxNamespaceType;
-use rustix::fs::{AtFlags, CWD, FileType, OFlags, ResolveFlags, Stat, StatxAttributes, StatxFlags};
+use rustix::fs::{FileType, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
 pub use git::changed_control_files;
 pub use lookup::certain;
 
+use self::broad::BroadDirectories;
+use self::engine_sockets::EngineSockets;
 use self::lookup::Lookup;
+use crate::apparmor::{self, Examined, program};
+use crate::elf::{self, Architecture};
 use crate::files::{self, FileId};
+use crate::kernel::{KernelVersion, NamespaceLimit};
 use crate::policy::facts::{GitScan, Host, ImageFile, Kind, Source};
 use crate::{caller, sys};
 
@@ -33,7 +41,8 @@ pub struct Machine {
     /// The host file that will be mounted at `/etc/passwd`.
     mounted_passwd: Option<PathBuf>,
     passwd: OnceCell<String>,
-    sensitive: sensitive::Places,
+    broad: BroadDirectories,
+    engine_sockets: EngineSockets,
     admits_netfilter: bool,
 }
 
@@ -54,7 +63,7 @@ impl Machine {
     ) -> Self {
         Self {
             mounted_passwd,
-            sensitive: sensitive::Places::with_own(own_directories),
+            broad: BroadDirectories::with_own(own_directories),
             admits_netfilter,
             ..Self::with_root(root)
         }
@@ -71,8 +80,7 @@ impl Machine {
             mode: stat.st_mode,
             ..Source::default()
         };
-        source.broad = self.sensitive.broad(&source);
-        source.engine_socket = self.sensitive.engine_socket(&source);
+        self.broad.mark(&mut source);
         Ok(source)
     }
 }
@@ -114,26 +122,28 @@ impl Host for Machine {
         self.describe(&file, files::path_of(&file).found()?).found()
     }
 
-    fn is_disguised_host_path(&self, volume: &Source) -> bool {
-        // kubelet keeps a directory for every volume of a Pod, but for a hostPath.
-        if let Some(subpaths) = volume
-            .path
-            .ancestors()
-            .find(|path| path.ends_with("volume-subpaths"))
-        {
-            let name = volume
-                .path
-                .strip_prefix(subpaths)
-                .ok()
-                .and_then(|rest| rest.iter().next());
-            let mut kinds = fs::read_dir(subpaths.with_file_name("volumes"))
-                .into_iter()
-                .flatten()
-                .flatten();
-            return !name.is_some_and(|name| kinds.any(|kind| kind.path().join(name).exists()));
-        }
-        let data = volume.path.ancestors().find(|path| path.ends_with("_data"));
-        data.is_some_and(is_bound_from_elsewhere)
+    fn engine_socket(&self, source: &Source) -> Option<PathBuf> {
+        self.engine_sockets.find(source)
+    }
+
+    fn bound_from(&self, path: &Path) -> Option<PathBuf> {
+        volumes::bound_from(path)
+    }
+
+    fn engines_store(&self, path: &Path) -> Option<PathBuf> {
+        let (store, real) = files::real(path).found()?;
+        let owner = rustix::fs::fstat(store).found()?.st_uid;
+        (owner == rustix::process::geteuid().as_raw()).then_some(real)
+    }
+
+    fn is_subpath_of_a_pods_volume(&self, path: &Path) -> bool {
+        volumes::is_subpath_of_a_pods_volume(path)
+    }
+
+    fn is_remote(&self, source: &Source) -> bool {
+        use linux_raw_sys::general::{NFS_SUPER_MAGIC, V9FS_MAGIC};
+        let filesystem = rustix::fs::statfs(&source.path).map(|found| found.f_type as u32);
+        matches!(filesystem, Ok(NFS_SUPER_MAGIC | V9FS_MAGIC) | Err(_))
     }
 
     fn scan_git(&self, boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<GitScan> {
@@ -170,6 +180,13 @@ impl Host for Machine {
         })
     }
 
+    fn image_architecture(&self, program: &Path) -> Option<Architecture> {
+        let root = self.root.as_ref()?;
+        elf::architecture(program, |path| {
+            files::open_regular(files::in_root(root, path).ok()?).ok()
+        })
+    }
+
     fn passwd(&self) -> &str {
         self.passwd.get_or_init(|| {
             read_passwd(match (&self.mounted_passwd, &self.root) {
@@ -178,6 +195,36 @@ impl Host for Machine {
                 (None, None) => None,
             })
         })
+    }
+
+    fn kernel(&self) -> KernelVersion {
+        KernelVersion::running()
+    }
+
+    fn thermal_throttles(&self) -> Vec<String> {
+        const CPUS: &str = "/sys/devices/system/cpu";
+        let throttle = |cpu: &str| format!("{CPUS}/{cpu}/thermal_throttle");
+        // Either every processor has one, or none does.
+        if !Path::new(&throttle("cpu0")).exists() {
+            return Vec::new();
+        }
+        let entries = std::fs::read_dir(CPUS).into_iter().flatten().flatten();
+        entries
+            .map(|entry| throttle(&entry.file_name().to_string_lossy()))
+            .filter(|path| Path::new(path).exists())
+            .collect()
+    }
+
+    fn namespace_limit(&self) -> Option<NamespaceLimit> {
+        NamespaceLimit::find()
+    }
+
+    fn denies_namespaces_without_profile(&self, is_unconfined: bool) -> bool {
+        program::host_restricts_unconfined() && (is_unconfined || program::is_unconfined())
+    }
+
+    fn examine_apparmor(&self, profile: &str) -> Option<Examined> {
+        apparmor::examine(profile)
     }
 
     fn landlock_abi(&self) -> i32 {
@@ -195,19 +242,4 @@ impl Host for Machine {
     fn seccomp_admits_netfilter(&self) -> bool {
         self.admits_netfilter
     }
-}
-
-/// Whether `path` is a mount of a directory within a filesystem, and not of a whole one.
-fn is_bound_from_elsewhere(path: &Path) -> bool {
-    let Ok(found) = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID) else {
-        return true;
-    };
-    if !found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
-        return false;
-    }
-    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let table = String::from_utf8_lossy(&table);
-    let mount_id = format!("{} ", found.stx_mnt_id);
-    let line = table.lines().find(|line| line.starts_with(&mount_id));
-    line.and_then(|line| line.split(' ').nth(3)) != Some("/")
 }

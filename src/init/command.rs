@@ -1,9 +1,9 @@
 //! The user's command: where it runs, how it is found, and the `execve`.
 
 use std::convert::Infallible;
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +11,7 @@ use oci_spec::runtime::Process;
 use rustix::fs::{Access, AtFlags, CWD, FileType};
 use rustix::io::Errno;
 
+use crate::elf::{self, Architecture};
 use crate::spec::items;
 use crate::spec::process::{environment, variable};
 use crate::{files, host, passwd};
@@ -100,6 +101,15 @@ impl<'a> Command<'a> {
         nix::unistd::execve(program, &self.arguments, &self.env)
             .with_context(|| NotExecuted(program.to_string_lossy().as_ref().into()))
     }
+}
+
+pub fn is_32bit(program: &CString) -> bool {
+    let open = |path: &Path| {
+        let is_regular = files::kind(&rustix::fs::stat(path).ok()?) == FileType::RegularFile;
+        is_regular.then(|| files::open_without_waiting(path).ok())?
+    };
+    let program = Path::new(OsStr::from_bytes(program.as_bytes()));
+    elf::architecture(program, open) == Some(Architecture::Compat)
 }
 
 fn enter(cwd: &Path) -> Result<()> {

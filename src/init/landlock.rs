@@ -24,9 +24,13 @@ pub fn confine(root: &OwnedFd, policy: &Policy, terms: &ProcessTerms) -> Result<
     if !(wanted.files || wanted.abstract_sockets || needs_domain) {
         return Ok(());
     }
+    let mut handled = AccessFs::from_all(abi);
+    if wanted.ignores_reading {
+        handled.remove(AccessFs::Execute | AccessFs::ReadFile);
+    }
     let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     if wanted.files {
-        ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
+        ruleset = ruleset.handle_access(handled)?;
     }
     if wanted.abstract_sockets || needs_domain {
         ruleset = ruleset
@@ -35,8 +39,8 @@ pub fn confine(root: &OwnedFd, policy: &Policy, terms: &ProcessTerms) -> Result<
     }
     let mut ruleset = ruleset.create()?;
     if wanted.files {
-        grant_places(&mut ruleset, root, policy, terms, abi)?;
-        grant_streams(&mut ruleset, abi)?;
+        grant_places(&mut ruleset, root, policy, terms, abi, handled)?;
+        grant_streams(&mut ruleset, abi, handled)?;
     }
     if abi >= ABI::V7 {
         // For `denials`. The kernel records nothing while audit is off.
@@ -72,8 +76,9 @@ fn grant_places(
     policy: &Policy,
     terms: &ProcessTerms,
     abi: ABI,
+    handled: BitFlags<AccessFs>,
 ) -> Result<()> {
-    ruleset.add_rule(PathBeneath::new(root, rights(None, true, abi)))?;
+    ruleset.add_rule(PathBeneath::new(root, rights(None, true, abi) & handled))?;
     let mut grant = |path: &Path, grant: Grant, is_in_image: bool| -> Result<()> {
         // A mount lands where a link leads, but a link in the image must not move a rule.
         let found = if is_in_image {
@@ -86,7 +91,7 @@ fn grant_places(
             found => found?,
         };
         let kind = files::kind(&rustix::fs::fstat(&file)?);
-        let rights = rights(Some(grant), kind == FileType::Directory, abi);
+        let rights = rights(Some(grant), kind == FileType::Directory, abi) & handled;
         if kind != FileType::Symlink && !rights.is_empty() {
             ruleset.add_rule(PathBeneath::new(file, rights))?;
         }
@@ -105,7 +110,11 @@ fn grant_places(
 }
 
 /// `> /dev/stdout` opens the stream's file anew, and that may lie outside the container.
-fn grant_streams(ruleset: &mut RulesetCreated, abi: ABI) -> Result<()> {
+fn grant_streams(
+    ruleset: &mut RulesetCreated,
+    abi: ABI,
+    handled: BitFlags<AccessFs>,
+) -> Result<()> {
     for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
         let kind = files::kind(&rustix::fs::fstat(stream)?);
         if !matches!(
@@ -121,7 +130,7 @@ fn grant_streams(ruleset: &mut RulesetCreated, abi: ABI) -> Result<()> {
             _ => AccessFs::ReadFile.into(),
         };
         // The kernel takes no rule for a pipe or a memfd, and needs none.
-        let _ = ruleset.add_rule(PathBeneath::new(stream.as_fd(), as_opened));
+        let _ = ruleset.add_rule(PathBeneath::new(stream.as_fd(), as_opened & handled));
     }
     Ok(())
 }

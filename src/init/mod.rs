@@ -127,7 +127,7 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
     // A session of its own, so that the caller's terminal is not the container's.
     nix::unistd::setsid().context("start a session")?;
     nix::sys::stat::umask(nix::sys::stat::Mode::empty());
-    let (root, notices) = match &steps.role {
+    let (root, mut notices) = match &steps.role {
         Role::First(first) => first::build_container(steps, first, runtime)?,
         Role::Later(later) => (later::enter_container(steps, later, runtime)?, Vec::new()),
     };
@@ -146,6 +146,13 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
     identity::assume(process, plan.filter.is_some(), runtime)?;
     // As the user, so that a command which the user cannot run fails `create`.
     let program = command.locate()?;
+    // The filter kills such a program at its first call, which tells its user nothing.
+    if policy.is_some_and(|policy| !policy.settings.allow_32bit) && command::is_32bit(&program) {
+        notices.push(format!(
+            "{} is a 32-bit program; to let it run, set allow_32bit=true",
+            program.to_string_lossy()
+        ));
+    }
 
     // No descriptor of the host's may wait here or reach the command.
     let mut needed = vec![runtime.as_fd()];
@@ -169,13 +176,10 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
     if let Role::First(first) = &steps.role {
         *runtime = first.gate.accept().context("wait for start")?.0.into();
         runtime.wait()?;
-        // Only now is the engine sure to be reading the container's output.
-        first
-            .notices
-            .iter()
-            .chain(&notices)
-            .for_each(|notice| logging::tell(notice));
+        notices.splice(0..0, first.notices.iter().cloned());
     }
+    // Only now is the engine sure to be reading the container's output.
+    notices.iter().for_each(|notice| logging::tell(notice));
     attributes::apply_limits(process)?;
     sys::process::default_action(Signal::SIGPIPE)?;
 

@@ -55,6 +55,14 @@ pub fn place(site: &Site, given: Option<&Path>, plan: &mut Plan) -> Result<Vec<R
     Ok(runtimes)
 }
 
+/// The AppArmor profile attaches in these places alone.
+pub fn is_where_only_root_writes(runtimes: &[Runtime]) -> bool {
+    let directory = runtimes.first().and_then(|it| Path::new(&it.path).parent());
+    SYSTEM_DIRECTORIES
+        .iter()
+        .any(|system| directory == Some(Path::new(system)))
+}
+
 fn checked(site: &Site, path: &Path) -> Result<PathBuf> {
     let problem = |what| format!("--binary {}: {what}", path.display());
     ensure!(path.is_absolute(), problem("give an absolute path"));

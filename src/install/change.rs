@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::binary::OWN_BINARY;
 use super::text;
+use crate::apparmor::program;
 use crate::escape::printable;
 
 #[derive(Default)]
@@ -39,6 +40,17 @@ pub enum Change {
         before: Option<String>,
         after: Option<String>,
     },
+    /// AppArmor would load a backup as a profile, so these make none.
+    CreateProfile {
+        path: PathBuf,
+    },
+    RemoveProfile {
+        path: PathBuf,
+    },
+    LoadProfile {
+        text: String,
+    },
+    UnloadProfile,
 }
 
 fn shown(path: &Path) -> String {
@@ -52,6 +64,10 @@ impl Change {
             Self::Link { path, target } => {
                 format!("Would link {} to {}", shown(path), shown(target))
             }
+            Self::CreateProfile { path } => format!("Would create {}", shown(path)),
+            Self::RemoveProfile { path } => format!("Would remove {}", shown(path)),
+            Self::LoadProfile { .. } => "Would load the AppArmor profile".into(),
+            Self::UnloadProfile => "Would unload the AppArmor profile".into(),
             Self::Edit {
                 path,
                 before,
@@ -69,9 +85,14 @@ impl Change {
     }
 
     fn path(&self) -> &Path {
-        let (Self::CopyThisProgram { path } | Self::Link { path, .. } | Self::Edit { path, .. }) =
-            self;
-        path
+        match self {
+            Self::CopyThisProgram { path }
+            | Self::Link { path, .. }
+            | Self::Edit { path, .. }
+            | Self::CreateProfile { path }
+            | Self::RemoveProfile { path } => path,
+            Self::LoadProfile { .. } | Self::UnloadProfile => Path::new(super::apparmor::FILE),
+        }
     }
 
     /// Fails before anything is written, so that a missing sudo leaves nothing half done.
@@ -106,8 +127,28 @@ impl Change {
                 before,
                 after,
             } => edit(path, backup, before.as_deref(), after.as_deref()),
+            Self::CreateProfile { path } => {
+                draft(path, program::PROFILE.as_bytes(), Access::New(0o644))?
+                    .persist_noclobber(path)?;
+                Ok(format!("Created {name}"))
+            }
+            Self::RemoveProfile { path } => {
+                fs::remove_file(path)?;
+                Ok(format!("Removed {name}"))
+            }
+            Self::LoadProfile { text } => {
+                program::load(text).map(|()| "Loaded the AppArmor profile".into())
+            }
+            Self::UnloadProfile => {
+                program::unload().map(|()| "Unloaded the AppArmor profile".into())
+            }
         };
-        apply().with_context(|| format!("write {name}"))
+        let verb = match self {
+            Self::LoadProfile { .. } => "load",
+            Self::UnloadProfile => "unload",
+            _ => "write",
+        };
+        apply().with_context(|| format!("{verb} {name}"))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Runtime handlers for containerd's CRI plugin.
 //!
 //! Before containerd 2, an imported file replaces a plugin's whole section. So a drop-in is safe only
-//! from config version 3. Otherwise the handlers go into the file whose section is in force.
+//! from config version 3. Otherwise the handlers go into the file whose section is in force, and
+//! into the main one.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -199,6 +200,14 @@ impl<'a> Containerd<'a> {
                 .map(|file| file.file.name.clone());
             holder.or_else(|| imports(&self.files[0]).find_map(drop_in))
         };
+        if let Some(service) = self.site.generating_service() {
+            ensure!(
+                self.version >= 3 && name.as_ref().is_some_and(|name| *name != self.site.config),
+                "{service} writes {0} anew at every start, and this release imports no drop-ins; upgrade it, \
+                 or add to its template what `install containerd --dry-run --file COPY` prints for a copy of {0}",
+                self.site.config.display()
+            );
+        }
         TomlFile::load(self.site, name.as_ref().unwrap_or(&self.site.config))
     }
 
@@ -216,6 +225,23 @@ impl<'a> Containerd<'a> {
             .chain(["runc", NAMES[0]])
             .find_map(setting)
             .unwrap_or(false)
+    }
+
+    fn write(&self, target: &TomlFile, runtimes: &[Runtime], plan: &mut Plan) -> Result<()> {
+        let mut document = target.document.clone();
+        let added = self.add(&mut document, self.version_of(target), runtimes);
+        added.with_context(|| target.file.is_invalid())?;
+        let header = if !target.file.exists() && target.file.name.ends_with(DROP_IN) {
+            HEADER
+        } else {
+            ""
+        };
+        if document.to_string() != target.document.to_string() {
+            target
+                .file
+                .update(Some(format!("{header}{document}")), plan);
+        }
+        Ok(())
     }
 
     fn add(&self, document: &mut DocumentMut, version: i64, runtimes: &[Runtime]) -> Result<()> {
@@ -281,18 +307,10 @@ impl Config for Containerd<'_> {
 
     fn register(&self, runtimes: &[Runtime], plan: &mut Plan) -> Result<()> {
         let target = self.target()?;
-        let mut document = target.document.clone();
-        let added = self.add(&mut document, self.version_of(&target), runtimes);
-        added.with_context(|| target.file.is_invalid())?;
-        let header = if !target.file.exists() && target.file.name.ends_with(DROP_IN) {
-            HEADER
-        } else {
-            ""
-        };
-        if document.to_string() != target.document.to_string() {
-            target
-                .file
-                .update(Some(format!("{header}{document}")), plan);
+        self.write(&target, runtimes, plan)?;
+        // A tool such as NVIDIA's makes its import anew, from the section in the rest of the config.
+        if self.version < 3 && target.file.name != self.site.config {
+            self.write(&self.files[0], runtimes, plan)?;
         }
         let disabled = effective(&self.files, &["disabled_plugins"]).and_then(Item::as_array);
         let mut disabled = disabled

@@ -1,5 +1,6 @@
 //! Registers the runtime with an engine: first a list of changes, which can be shown, then the writes.
 
+mod apparmor;
 mod binary;
 mod change;
 mod containerd;
@@ -27,12 +28,11 @@ pub const NAMES: [&str; 4] = [
     "construct-runc-nested",
 ];
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Docker,
     Podman,
     Containerd,
-    #[value(alias = "cri-o")]
     Crio,
 }
 
@@ -53,6 +53,8 @@ trait Config {
 }
 
 impl Engine {
+    pub const ALL: [Self; 4] = [Self::Docker, Self::Podman, Self::Containerd, Self::Crio];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Docker => "docker",
@@ -73,7 +75,12 @@ impl Engine {
             Some(_) => "systemctl --user",
             None => "sudo systemctl",
         };
-        Some(format!("{systemctl} {verb} {}", self.name()))
+        Some(match site.generating_service() {
+            Some(service) => {
+                format!("{systemctl} {verb} {service}  # or on a worker, its agent service")
+            }
+            None => format!("{systemctl} {verb} {}", self.name()),
+        })
     }
 
     fn load<'a>(self, site: &'a Site) -> Result<Box<dyn Config + 'a>> {
@@ -95,6 +102,9 @@ impl Engine {
         let mut plan = Plan::default();
         let runtimes = binary::place(site, binary, &mut plan)?;
         config.register(&runtimes, &mut plan)?;
+        if apparmor::is_supported(site)? && binary::is_where_only_root_writes(&runtimes) {
+            apparmor::plan_install(site, &mut plan)?;
+        }
         Ok(plan)
     }
 
@@ -114,11 +124,22 @@ impl Engine {
     }
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Subject {
+    Docker,
+    Podman,
+    Containerd,
+    #[value(alias = "cri-o")]
+    Crio,
+    /// The profile that lets `sandbox` use user namespaces on Ubuntu
+    Apparmor,
+}
+
 // What `install` and `uninstall` both take.
 #[derive(clap::Args)]
 pub struct Target {
-    #[arg(value_enum, ignore_case = true)]
-    pub engine: Engine,
+    #[arg(value_enum, ignore_case = true, value_name = "ENGINE")]
+    subject: Subject,
     /// Show the changes as a diff, and make none
     #[arg(long)]
     pub dry_run: bool,
@@ -131,7 +152,52 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn engine(&self) -> Option<Engine> {
+        match self.subject {
+            Subject::Docker => Some(Engine::Docker),
+            Subject::Podman => Some(Engine::Podman),
+            Subject::Containerd => Some(Engine::Containerd),
+            Subject::Crio => Some(Engine::Crio),
+            Subject::Apparmor => None,
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.engine().map_or("apparmor", Engine::name)
+    }
+
     pub fn site(&self) -> Result<Site> {
-        Site::new(self.engine, self.prefix.as_deref(), self.file.as_deref())
+        ensure!(
+            self.engine().is_some() || self.file.is_none(),
+            "--file names an engine's config, and the AppArmor profile is always {}",
+            apparmor::FILE
+        );
+        Site::new(self.engine(), self.prefix.as_deref(), self.file.as_deref())
+    }
+
+    pub fn plan_install(&self, site: &Site, binary: Option<&Path>) -> Result<Plan> {
+        if let Some(engine) = self.engine() {
+            return engine.plan_install(site, binary);
+        }
+        ensure!(
+            apparmor::is_supported(site)?,
+            "this machine has no AppArmor 4, so it restricts no user namespaces and needs no profile"
+        );
+        let mut plan = Plan::default();
+        ensure!(
+            binary::is_where_only_root_writes(&binary::place(site, binary, &mut plan)?),
+            "the profile attaches only to a program in /usr/bin, /usr/sbin or their /usr/local twins; leave out --binary"
+        );
+        apparmor::plan_install(site, &mut plan)?;
+        Ok(plan)
+    }
+
+    pub fn plan_uninstall(&self, site: &Site) -> Result<Plan> {
+        if let Some(engine) = self.engine() {
+            return engine.plan_uninstall(site);
+        }
+        let mut plan = Plan::default();
+        apparmor::plan_uninstall(site, &mut plan)?;
+        Ok(plan)
     }
 }

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustix::io::Errno;
 
 use super::Engine;
 use crate::caller::{self, path_from_env};
@@ -18,7 +19,21 @@ pub struct Site {
     pub user: Option<User>,
     /// The engine's main config file.
     pub config: PathBuf,
+    /// It is not an image or another host under `--prefix`.
+    pub is_this_machine: bool,
 }
+
+/// Distributions of Kubernetes that bring their own containerd, and write its config at every start.
+const RANCHER: [(&str, &str); 2] = [
+    (
+        "/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+        "k3s",
+    ),
+    (
+        "/var/lib/rancher/rke2/agent/etc/containerd/config.toml",
+        "rke2-server",
+    ),
+];
 
 pub struct User {
     pub home: PathBuf,
@@ -42,7 +57,12 @@ impl User {
 }
 
 impl Site {
-    pub fn new(engine: Engine, prefix: Option<&Path>, config: Option<&Path>) -> Result<Self> {
+    /// Without an engine, it is the site of the AppArmor profile.
+    pub fn new(
+        engine: Option<Engine>,
+        prefix: Option<&Path>,
+        config: Option<&Path>,
+    ) -> Result<Self> {
         let root = prefix.unwrap_or(Path::new("/"));
         ensure!(
             root.is_dir(),
@@ -51,8 +71,8 @@ impl Site {
         );
         let may_be_rootless = prefix.is_none() && !caller::is_root();
         let user = match engine {
-            Engine::Podman if may_be_rootless => Some(User::current()?),
-            Engine::Docker if may_be_rootless => {
+            Some(Engine::Podman) if may_be_rootless => Some(User::current()?),
+            Some(Engine::Docker) if may_be_rootless => {
                 Some(User::current()?).filter(|user| config.is_some() || user.has_rootless_docker())
             }
             _ => None,
@@ -60,21 +80,40 @@ impl Site {
         let base = user
             .as_ref()
             .map_or(Path::new("/etc"), |user| &user.config_home);
-        let config = match config {
-            Some(path) if prefix.is_some() => files::clean(path),
-            Some(path) => path::absolute(path)?,
-            None => base.join(match engine {
-                Engine::Docker => "docker/daemon.json",
-                Engine::Podman => "containers/containers.conf",
-                Engine::Containerd => "containerd/config.toml",
-                Engine::Crio => "crio/crio.conf",
-            }),
+        let root = files::handle(root).with_context(|| format!("open {}", root.display()))?;
+        // Only root may look into their directories.
+        let is_there = |config: &str| {
+            matches!(
+                files::in_root(&root, config.as_ref()),
+                Ok(_) | Err(Errno::ACCESS)
+            )
+        };
+        let config = match (config, engine) {
+            (Some(path), _) if prefix.is_some() => files::clean(path),
+            (Some(path), _) => path::absolute(path)?,
+            (None, Some(Engine::Docker)) => base.join("docker/daemon.json"),
+            (None, Some(Engine::Podman)) => base.join("containers/containers.conf"),
+            (None, Some(Engine::Crio)) => base.join("crio/crio.conf"),
+            (None, Some(Engine::Containerd)) => {
+                match RANCHER.iter().find(|(path, _)| is_there(path)) {
+                    Some((path, _)) => path.into(),
+                    None => base.join("containerd/config.toml"),
+                }
+            }
+            (None, None) => super::apparmor::FILE.into(),
         };
         Ok(Self {
-            root: files::handle(root).with_context(|| format!("open {}", root.display()))?,
+            root,
             user,
             config,
+            is_this_machine: prefix.is_none(),
         })
+    }
+
+    /// The service that generates the config and runs containerd, if that is k3s or RKE2.
+    pub fn generating_service(&self) -> Option<&'static str> {
+        let mut known = RANCHER.into_iter();
+        known.find_map(|(path, service)| (self.config == Path::new(path)).then_some(service))
     }
 
     /// The real file behind `path`, which need not exist. No link leads out of the prefix.

@@ -35,10 +35,14 @@ impl<'a> Assistant<'a> {
             .mounts
             .iter()
             .filter(|it| rootfs::makes_bind(it));
-        let mut left = binds.filter(|mount| mount.id_map.is_some()).count();
+        // An overlay maps each of its two layers.
+        let mapped = binds.filter(|mount| mount.id_map.is_some());
+        let mut left: usize = mapped
+            .map(|mount| 1 + usize::from(mount.terms.overlay))
+            .sum();
         while left > 0 {
             let (request, attached) = child.next(None)?;
-            if let Message::MapIds(_) | Message::IdNamespace(_) = request {
+            if let Message::MapIds(_) = request {
                 left -= 1;
             }
             self.answer(request, attached, child)?;
@@ -63,9 +67,6 @@ impl<'a> Assistant<'a> {
                 Ok(None)
             }
             (Message::Open(path), _) => open_in_mount_namespace(init, &path)?.map(Some),
-            (Message::IdNamespace(index), _) => {
-                Ok(Some(namespace(mount(index)?)?.try_clone_to_owned()?))
-            }
             (Message::MapIds(index), Some(tree)) => {
                 let mount = mount(index)?;
                 let map = |recursive| {

@@ -2,19 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use oci_spec::runtime::LinuxNamespaceType as Kind;
 
 use super::first::Launch;
-use super::{Attachment, Foreground, apparmor, destroy, notify, seal};
+use super::{Attachment, Foreground, destroy, notify, seal};
 use crate::host::Machine;
 use crate::init::Streams;
 use crate::plan::{Hardening, ProcessPlan};
-use crate::policy::Host;
 use crate::process::Running;
 use crate::spec::{Config, Namespace, items};
 use crate::state::{Container, SeccompAgent, State};
-use crate::{cgroup, error};
+use crate::{apparmor, caller, cgroup, error};
 
 pub struct Request<'a> {
     pub id: &'a str,
@@ -55,12 +54,9 @@ pub struct Created {
 pub fn create(
     request: &Request,
     mut config: Config,
-    mut hardening: Option<(Hardening, Machine)>,
+    hardening: Option<(Hardening, Machine)>,
 ) -> Result<Created> {
     seal::ensure()?;
-    if let Some((hardening, _)) = &mut hardening {
-        apparmor::replace_stock_profile(&mut config.process, &mut hardening.policy);
-    }
     let mut process = config.process.clone();
     let activated = if request.is_sandbox {
         0
@@ -68,14 +64,8 @@ pub fn create(
         notify::pass_activation(&mut process)
     };
     let passed_descriptors = request.attachment.passed_descriptors(activated)?;
-    let hardened = hardening
-        .as_ref()
-        .map(|(hardening, machine)| (hardening, machine as &dyn Host));
-    let mut plan = ProcessPlan::new(process, &config, hardened)?;
-    let mut hardening = hardening.map(|(hardening, _)| hardening);
-    if let Some(hardening) = &mut hardening {
-        hardening.first_process = plan.terms.clone();
-    }
+    let (mut plan, hardening) = ProcessPlan::first(process, &config, hardening)?;
+    hardening.iter().try_for_each(Hardening::load_apparmor)?;
     let (streams, mut foreground) = request.attachment.streams(&plan.process, request.detach)?;
 
     let mut container = Container::create(
@@ -115,6 +105,14 @@ pub fn create(
             }
             if let Err(more) = destroy::abandon(container) {
                 log::warn!("clean up: {}", error::describe(&more));
+            }
+            // AppArmor lets the namespace be made, so the failure is of some later step.
+            if !caller::is_root() && apparmor::program::is_denied_namespaces() {
+                failure = anyhow!(
+                    "AppArmor keeps this program from using user namespaces ({}); {}",
+                    error::describe(&failure),
+                    apparmor::program::remedy()
+                );
             }
             Err(failure)
         }

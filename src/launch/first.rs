@@ -76,6 +76,9 @@ impl Launch<'_> {
         self.admit(&mut child, container, &entrance, starting)?;
         // The child would stand still if it had to ask during the next two steps.
         assistant.serve_id_maps(&mut child)?;
+        if let Some(overlay) = &container.state.overlay {
+            overlay.record_holder(child.process.pid, config.is_in_user_namespace())?;
+        }
         if !limits_come_late {
             container.cgroup()?.limit(&limits)?;
         }

@@ -1,6 +1,5 @@
 //! The runtime's side of a container's life: create, start, exec and destroy.
 
-mod apparmor;
 mod assist;
 mod create;
 mod destroy;
@@ -21,14 +20,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::Process;
 
-pub use apparmor::replace_stock_profile;
 pub use assist::within;
 pub use create::{Created, Request, create, initial_state};
 pub use destroy::{abandon, destroy, kill_all, lock_and_destroy, stop};
 pub use exec::{ExecRequest, exec};
 pub use first::run_runtime_hooks;
 pub use foreground::Foreground;
-pub use start::start;
+pub use start::{run_poststart_hooks, start};
 
 use crate::init::Streams;
 use crate::process::Running;

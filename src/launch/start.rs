@@ -14,6 +14,7 @@ use crate::state::{Container, SOCKET_WHEN_CREATED, State};
 use crate::{hooks, seccomp, spec};
 
 /// The container must be locked, and is unlocked on the way. If a step fails, it is stopped.
+/// Follow with [`run_poststart_hooks`].
 pub fn start(container: &Container, init: &Running) -> Result<()> {
     let socket = container.short_path(SOCKET_WHEN_CREATED);
     let channel =
@@ -28,19 +29,22 @@ pub fn start(container: &Container, init: &Running) -> Result<()> {
         if state.start_is_awaited {
             await_command(&channel, init, state, ContainerState::Creating)?;
         }
-        let setting = hooks::Setting {
-            directory: Some(&state.bundle),
-            default_env: None,
-            is_pointless: Some(&|| container.is_removed()),
-        };
-        hooks::run(
-            "poststart",
-            &state.poststart,
-            &state.for_hooks(ContainerState::Running),
-            setting,
-        )
+        Ok(())
     };
     release().inspect_err(|_| drop(destroy::stop(container)))
+}
+
+/// If one fails, the runtime specification has the caller destroy the container.
+pub fn run_poststart_hooks(container: &Container) -> Result<()> {
+    let state = &container.state;
+    let setting = hooks::Setting {
+        directory: Some(&state.bundle),
+        default_env: None,
+        is_pointless: Some(&|| container.is_removed()),
+    };
+    let running = state.for_hooks(ContainerState::Running);
+    hooks::run("poststart", &state.poststart, &running, setting)
+        .inspect_err(|_| drop(destroy::stop(container)))
 }
 
 /// Serves the process until its `execve` closes the channel.

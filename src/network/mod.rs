@@ -8,7 +8,7 @@ mod firewall;
 mod helper;
 pub mod inspect;
 mod launch;
-mod netlink;
+pub mod netlink;
 mod nft;
 mod opening;
 pub mod query;

@@ -74,6 +74,10 @@ impl Socket {
         Self::open(Some(net::netlink::NETFILTER))
     }
 
+    pub fn sock_diag() -> io::Result<Self> {
+        Self::open(Some(net::netlink::SOCK_DIAG))
+    }
+
     fn open(protocol: Option<Protocol>) -> io::Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, protocol)?;

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use oci_spec::runtime::Process;
 
 use super::facts::{Host, Kind, Source};
-use super::{Access, Origin, Place, Policy, engine};
-use crate::spec::Mount;
+use super::{Access, Origin, Place, Policy, home, origin};
+use crate::spec::{Mount, items};
 
 /// An agent keeps its login there, and hooks that it runs on the host.
 const AGENT_STATE: [&str; 14] = [
@@ -72,6 +73,14 @@ pub struct Entry {
     pub is_named_writable: bool,
 }
 
+pub fn is_in_a_credential_store(path: &Path) -> bool {
+    path.ancestors().any(|path| {
+        CREDENTIAL_STORES.iter().any(|store| path.ends_with(store))
+            || path.ends_with("run/secrets")
+            || path.ends_with("kubernetes.io~secret")
+    })
+}
+
 /// The mount that a path lies on.
 pub fn holder<'a>(entries: &'a [Entry], path: &Path) -> Option<(usize, &'a Entry)> {
     entries
@@ -91,7 +100,7 @@ impl Entry {
         let mut source = None;
         let origin = match mount.filesystem.as_str() {
             _ if mount.is_bind() => {
-                let found = host.source(&mount.source).with_context(|| {
+                let mut found = host.source(&mount.source).with_context(|| {
                     format!(
                         "mount {} at {}",
                         mount.source.display(),
@@ -118,7 +127,16 @@ impl Entry {
                     }
                     Some("/sys" | "/sys/fs/cgroup") if is_stand_in => Origin::Kernel,
                     _ if policy.settings.system_mounts.contains(&destination) => Origin::Image,
-                    _ => engine::origin(source.insert(found), host),
+                    _ => {
+                        let origin = origin::of(&found, &mount.source, host);
+                        let is_the_containers =
+                            origin != Origin::Host || home::is_shaped_like_a_home(&destination);
+                        if found.only_resembles_a_home && is_the_containers {
+                            found.broad = None;
+                        }
+                        source = Some(found);
+                        origin
+                    }
                 }
             }
             "tmpfs" if destination == Path::new("/dev") => Origin::Kernel,
@@ -174,12 +192,29 @@ impl Entry {
     }
 
     pub fn holds_credentials(&self) -> bool {
-        let is_store = |path: &Path| {
-            CREDENTIAL_STORES.iter().any(|store| path.ends_with(store))
-                || path.ends_with("run/secrets")
-                || path.ends_with("kubernetes.io~secret")
-        };
-        self.paths().flat_map(Path::ancestors).any(is_store)
+        self.paths().any(is_in_a_credential_store)
+    }
+
+    /// The engine runs it ahead of the command, as `--init` has it do.
+    pub fn is_init(&self, process: &Process) -> bool {
+        let program = items(process.args()).first();
+        self.is_public_file(0o005)
+            && program.is_some_and(|it| self.mount.destination == Path::new(it))
+    }
+
+    /// A program, a library or their data, such as a device's driver that CDI brings along.
+    pub fn is_system_software(&self) -> bool {
+        const SOFTWARE: [&str; 6] = ["/bin", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
+        self.is_public_file(0o004)
+            && self.mount.is_read_only()
+            && self
+                .paths()
+                .any(|path| SOFTWARE.iter().any(|it| path.starts_with(it)))
+    }
+
+    fn is_public_file(&self, bits: u32) -> bool {
+        let is_so = |source: &Source| source.kind == Kind::File && source.mode & bits == bits;
+        self.source.as_ref().is_some_and(is_so)
     }
 
     pub fn place(&self, reason: &str) -> Place {

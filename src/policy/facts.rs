@@ -7,15 +7,26 @@ use anyhow::Result;
 use oci_spec::runtime::LinuxNamespaceType;
 use serde::{Deserialize, Serialize};
 
+use crate::apparmor::Examined;
+use crate::elf::Architecture;
 use crate::files::FileId;
+use crate::kernel::{KernelVersion, NamespaceLimit};
 
 pub trait Host {
     /// The host file that a mount names.
     fn source(&self, path: &Path) -> Result<Source>;
     /// A file within `directory`, unless it is missing or a link leads out.
     fn beneath(&self, directory: &Source, relative: &Path) -> Option<Source>;
-    /// Whether what looks like an engine's volume is a directory of the host bound there.
-    fn is_disguised_host_path(&self, volume: &Source) -> bool;
+    /// The container engine's socket that `source` is or holds.
+    fn engine_socket(&self, source: &Source) -> Option<PathBuf>;
+    /// If `path` is a mount of a directory within a filesystem, where else that directory is.
+    fn bound_from(&self, path: &Path) -> Option<PathBuf>;
+    /// `path` without links, if it belongs to the user that engines run as.
+    fn engines_store(&self, path: &Path) -> Option<PathBuf>;
+    /// Whether a directory under the kubelet's `volume-subpaths` is part of one of the Pod's volumes.
+    fn is_subpath_of_a_pods_volume(&self, path: &Path) -> bool;
+    /// Whether a server does the writing there, with privileges that need not be the writer's.
+    fn is_remote(&self, source: &Source) -> bool;
     /// The control files of the repositories at `starts`, as far as they lie within `boundary`.
     /// `hooks` are further directories of hooks.
     fn scan_git(&self, boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<GitScan>;
@@ -26,10 +37,19 @@ pub trait Host {
 
     /// A file of the container's image.
     fn image_file(&self, path: &Path) -> Option<ImageFile>;
+    /// The processor that a program of the image is for.
+    fn image_architecture(&self, program: &Path) -> Option<Architecture>;
     /// The container's `/etc/passwd`.
     fn passwd(&self) -> &str;
 
+    fn kernel(&self) -> KernelVersion;
     fn landlock_abi(&self) -> i32;
+    /// The directories in `/sys` that count how often each processor was throttled.
+    fn thermal_throttles(&self) -> Vec<String>;
+    fn namespace_limit(&self) -> Option<NamespaceLimit>;
+    /// Whether a process gets no user namespace if it is unconfined, or else inherits our profile.
+    fn denies_namespaces_without_profile(&self, is_unconfined: bool) -> bool;
+    fn examine_apparmor(&self, profile: &str) -> Option<Examined>;
     /// Whether `path` names the namespace that the runtime itself is in.
     fn is_own_namespace(&self, kind: LinuxNamespaceType, path: &Path) -> bool;
     /// Only the host's real root may make id-mapped mounts.
@@ -49,8 +69,8 @@ pub struct Source {
     pub mode: u32,
     /// What it is, if it is too much of the host to hand over.
     pub broad: Option<String>,
-    /// The container engine's socket that it is or holds.
-    pub engine_socket: Option<PathBuf>,
+    /// It counts as broad for looking like a home, as one that is kept for containers does too.
+    pub only_resembles_a_home: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -24,7 +24,7 @@ fn asked(process: &Process, host: &dyn Host) -> Option<PathBuf> {
     home.starts_with('/').then(|| files::clean(home))
 }
 
-fn is_shaped_like_a_home(path: &Path) -> bool {
+pub fn is_shaped_like_a_home(path: &Path) -> bool {
     path == Path::new("/root") || path.parent() == Some(Path::new("/home"))
 }
 

@@ -191,7 +191,16 @@ fn hide(
     Ok(())
 }
 
-/// Every path at which the program may be found, so that none of its copies is missed.
+/// Every path at which the program may be found.
+pub fn candidates(program: &str, config: &Config) -> BTreeSet<PathBuf> {
+    let search_path = spec::process::variable(&config.process, "PATH").unwrap_or_default();
+    let directories = search_path.split(':').chain(STANDARD_PATH.split(':'));
+    directories
+        .map(|directory| files::clean(Path::new(directory).join(program)))
+        .collect()
+}
+
+/// All the copies of the program, so that none is missed.
 fn locate(
     program: &str,
     config: &Config,
@@ -199,15 +208,8 @@ fn locate(
     host: &dyn Host,
 ) -> Result<Vec<PathBuf>> {
     const MULTI_CALL: [&str; 5] = ["busybox", "busybox.static", "toybox", "coreutils", "uutils"];
-    let search_path = spec::process::variable(&config.process, "PATH").unwrap_or_default();
-    let directories = search_path.split(':').chain(STANDARD_PATH.split(':'));
-    let mut candidates: Vec<PathBuf> = directories
-        .map(|directory| files::clean(Path::new(directory).join(program)))
-        .collect();
-    candidates.sort();
-    candidates.dedup();
     let mut copies = Vec::new();
-    for candidate in candidates {
+    for candidate in candidates(program, config) {
         let Some(file) = host.image_file(&candidate) else {
             // A mount may still bring it.
             copies.extend(paths::covers(mounted, &candidate).then_some(candidate));

@@ -8,38 +8,9 @@ use anyhow::{Result, bail, ensure};
 use super::entry::{CREDENTIAL_STORES, Entry};
 use super::facts::{Host, Kind, Source};
 use super::project::Found;
-use super::{Access, Grant, Origin, Place, Policy, engine, home, paths};
+use super::{Access, Grant, Origin, Place, Policy, engine, home, paths, sockets};
 use crate::settings::OtherMounts;
 use crate::spec::Config;
-
-pub fn refuse_engine_socket(entry: &Entry, is_named_writable: bool) -> Result<()> {
-    match entry
-        .source
-        .as_ref()
-        .and_then(|source| Some((source, source.engine_socket.as_ref()?)))
-    {
-        Some((source, socket)) if !is_named_writable => {
-            let subject = match source.kind {
-                Kind::Socket => format!("{} is", entry.mount.source.display()),
-                _ => format!(
-                    "{} holds {}, which is",
-                    source.path.display(),
-                    socket.display()
-                ),
-            };
-            let what = match socket.extension() {
-                Some(_) => "a container engine's socket",
-                None => "a socket that reaches systemd",
-            };
-            bail!(
-                "{subject} {what} and gives control of the host; \
-                 remove the mount, or set writable={}",
-                entry.mount.destination.display()
-            )
-        }
-        _ => Ok(()),
-    }
-}
 
 pub struct Judge<'a> {
     pub config: &'a Config,
@@ -85,6 +56,14 @@ impl Judge<'_> {
         parts
     }
 
+    /// CUDA's clients write there to share a GPU. NVIDIA's toolkit mounts the default place unasked.
+    fn is_gpu_sharing_directory(&self, source: &Source) -> bool {
+        let pid_file = Path::new("nvidia-cuda-mps-control.pid");
+        source.kind == Kind::Directory
+            && (source.path == Path::new("/tmp/nvidia-mps")
+                || self.host.beneath(source, pid_file).is_some())
+    }
+
     fn is_in_project(&self, path: &Path) -> bool {
         self.found
             .is_some_and(|found| path.starts_with(&found.path))
@@ -127,11 +106,11 @@ impl Judge<'_> {
                 }
             }
             (Origin::Host, Some(source)) => {
-                refuse_engine_socket(
-                    entry,
-                    entry.is_named_writable || (has_parts && source.broad.is_some()),
-                )?;
-                self.host_place(entry, source, is_plumbing, has_parts, policy)?
+                if !(entry.is_named_writable || (has_parts && source.broad.is_some())) {
+                    sockets::refuse(entry, &self.config.process, self.host)?;
+                }
+                let is_needed = is_plumbing || entry.is_init(&self.config.process);
+                self.host_place(entry, source, is_needed, has_parts, policy)?
             }
             _ => {
                 let mut place = entry.place("the engine manages it");
@@ -145,7 +124,7 @@ impl Judge<'_> {
         &self,
         entry: &Entry,
         source: &Source,
-        is_plumbing: bool,
+        is_needed: bool,
         has_parts: bool,
         policy: &mut Policy,
     ) -> Result<Place> {
@@ -205,12 +184,18 @@ impl Judge<'_> {
         if entry.is_directory() && home::is_own_home(destination, &self.config.process, self.host) {
             return as_asked("the container's own home");
         }
+        if self.is_gpu_sharing_directory(source) {
+            return as_asked("the pipes of NVIDIA's Multi-Process Service");
+        }
 
         let place = entry.place("a host mount outside the project");
         let remedy = writable(destination);
         match policy.settings.other_mounts {
             OtherMounts::AsIs => as_asked("other_mounts = as-is"),
-            _ if is_plumbing => Ok(place.limited_to(Access::ReadOnly, remedy)),
+            _ if is_needed => Ok(place.limited_to(Access::ReadOnly, remedy)),
+            OtherMounts::Hidden if entry.is_system_software() => {
+                Ok(entry.place("a program or library that anyone on the host may read"))
+            }
             OtherMounts::Hidden => {
                 policy.notices.push(format!(
                     "{shown} is hidden, as it is outside the project; to keep it, set {remedy}"

@@ -67,7 +67,12 @@ pub(super) fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) 
             "our mounts must stay out of the host",
         );
     }
-    add_missing(config.linux.masked_paths_mut(), &MASKED_PATHS);
+    // These are side channels: GHSA-6fw5-f8r9-fgfm and GHSA-jq35-85cj-fj4p.
+    let counters = ["/proc/interrupts", "/sys/devices/virtual/powercap"];
+    let throttles = host.thermal_throttles();
+    let mut masked = [&MASKED_PATHS[..], &counters].concat();
+    masked.extend(throttles.iter().map(String::as_str));
+    add_missing(config.linux.masked_paths_mut(), &masked);
     add_missing(config.linux.readonly_paths_mut(), &READ_ONLY_PATHS);
     Ok(())
 }

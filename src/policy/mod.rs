@@ -1,6 +1,7 @@
 //! Decides what a container may do. A pure function of the spec, the settings and
 //! the answers of a [`Host`], with a reason for each decision.
 
+pub mod browser;
 mod engine;
 mod entry;
 pub mod facts;
@@ -10,11 +11,13 @@ mod image;
 mod judge;
 pub mod kernel;
 mod mounts;
+mod origin;
 mod owner;
 pub mod paths;
 mod privileges;
 mod process;
 pub mod project;
+pub mod sockets;
 
 use std::path::{Path, PathBuf};
 
@@ -22,11 +25,15 @@ use anyhow::{Result, ensure};
 use oci_spec::runtime::Capability;
 use serde::{Deserialize, Serialize};
 
+pub use entry::is_in_a_credential_store;
 pub use facts::Host;
 pub use git::configured_places;
 pub use privileges::granted as granted_capabilities;
 pub use process::{HIDDEN_VARIABLE, ProcessTerms};
 
+use crate::apparmor::StandIn;
+use crate::elf::Architecture;
+use crate::kernel::KernelVersion;
 use crate::settings::{Landlock, Settings};
 use crate::spec::Config;
 
@@ -49,6 +56,12 @@ pub struct Policy {
     pub landlock: LandlockUse,
     /// The engine said that the user wrote its seccomp profile.
     pub custom_engine_seccomp: bool,
+    /// The container cannot give a file content without clearing its set-uid bit.
+    pub writes_clear_setuid: bool,
+    /// The AppArmor profile to load, which has replaced the engine's.
+    pub apparmor: Option<StandIn>,
+    /// What keeps a browser from its sandbox. `None` for a container of release 0.1.0.
+    pub browser_obstacles: Option<Vec<browser::Obstacle>>,
     pub read_only_image: bool,
     /// Directories that stay writable in the mount table when the image is not.
     pub unlocked: Vec<PathBuf>,
@@ -78,6 +91,9 @@ pub struct LandlockUse {
     pub abi: i32,
     pub files: bool,
     pub abstract_sockets: bool,
+    /// The file rules leave reading and executing to the mounts alone.
+    #[serde(default)]
+    pub ignores_reading: bool,
 }
 
 /// Something other than a path that the policy ruled on.
@@ -182,14 +198,15 @@ pub fn decide(config: &mut Config, settings: Settings, host: &dyn Host) -> Resul
         engine::refuse_foreign_unit_properties(config)?;
     }
     privileges::decide(config, &mut policy, host)?;
-    decide_landlock(&mut policy, host)?;
+    browser::decide_apparmor(config, &mut policy, host);
+    decide_landlock(config, &mut policy, host)?;
     kernel::decide(config, &mut policy, host)?;
     mounts::decide(config, &mut policy, host)?;
     image::decide(config, &mut policy, host)?;
     Ok(policy)
 }
 
-fn decide_landlock(policy: &mut Policy, host: &dyn Host) -> Result<()> {
+fn decide_landlock(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<()> {
     let abi = host.landlock_abi();
     let wanted = policy.settings.landlock;
     let lack = match abi {
@@ -219,6 +236,16 @@ fn decide_landlock(policy: &mut Policy, host: &dyn Host) -> Result<()> {
                 .push(format!("{lack}; only mounts confine this container"));
             policy.note("Landlock", "none", "no file rules", lack);
         }
+        // These kernels open the host's emulator anew at each `execve`, and no rule can name it.
+        None if host.kernel() < KernelVersion(6, 9) && needs_emulator(config, host) => {
+            policy.landlock.ignores_reading = true;
+            policy.note(
+                "Landlock",
+                "none",
+                format!("ABI {abi}, on writing only"),
+                "before Linux 6.9, rules on reading would deny the emulator of a foreign image",
+            );
+        }
         None => policy.note(
             "Landlock",
             "none",
@@ -227,6 +254,16 @@ fn decide_landlock(policy: &mut Policy, host: &dyn Host) -> Result<()> {
         ),
     }
     Ok(())
+}
+
+fn needs_emulator(config: &Config, host: &dyn Host) -> bool {
+    let command = crate::spec::items(config.process.args()).iter();
+    // An engine's init is native and comes first, and the command may be in a mount.
+    let mut programs = command
+        .take(3)
+        .flat_map(|word| image::candidates(word, config));
+    let is_foreign = |path: &Path| host.image_architecture(path) == Some(Architecture::Foreign);
+    is_foreign(Path::new("/bin/sh")) || programs.any(|path| is_foreign(&path))
 }
 
 impl Policy {

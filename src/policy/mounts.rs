@@ -8,9 +8,9 @@ use libc::{MOUNT_ATTR_NOSUID, MS_PRIVATE, MS_REC, MS_SHARED, MS_SLAVE};
 
 use super::entry::Entry;
 use super::facts::Host;
-use super::judge::{Judge, refuse_engine_socket, writable};
+use super::judge::{Judge, writable};
 use super::project::{self, Found};
-use super::{Access, Origin, Place, Policy, Project, git, owner, paths};
+use super::{Access, Origin, Place, Policy, Project, git, owner, paths, sockets};
 use crate::spec::{Config, Mount};
 
 pub fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> Result<()> {
@@ -53,7 +53,9 @@ pub fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> Resu
             ));
         }
         for (part, place) in parts {
-            refuse_engine_socket(&part, entry.is_named_writable)?;
+            if part.origin == Origin::Host && !entry.is_named_writable {
+                sockets::refuse(&part, &config.process, host)?;
+            }
             ruled.push((part, place));
         }
     }
@@ -77,6 +79,11 @@ pub fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> Resu
         keep_apart_from_ephemeral_project(&entry, &mut place, policy);
         guards.protect(&mut entry, &mut place, policy);
         owner::map(&mut entry, &place, maps_owners, config, policy, host);
+        let is_remote = match &entry.source {
+            Some(source) => place.access == Access::Writable && host.is_remote(source),
+            None => matches!(entry.mount.filesystem.as_str(), "nfs" | "nfs4" | "9p"),
+        };
+        policy.writes_clear_setuid &= !is_remote;
         config.mounts.extend(enforce(entry, &place, &above_hidden));
         policy.places.push(place);
     }

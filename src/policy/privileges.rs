@@ -5,6 +5,8 @@ use oci_spec::runtime::{Capabilities, Capability, LinuxCapabilities, Process};
 
 use super::engine::DEFAULT_CAPABILITIES;
 use super::{Host, Policy};
+use crate::kernel::KernelVersion;
+use crate::seccomp::{self, Abi};
 use crate::settings::NetworkMode;
 use crate::spec::{Config, items};
 
@@ -71,6 +73,9 @@ pub fn decide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<(
     }
     let reason = "only those that both the engine and the `capabilities` setting name";
     policy.note("capabilities", names(&granted), names(&kept), reason);
+    // Before Linux 6.1, `fallocate` on tmpfs and overlayfs leaves the bit, and `mmap` fills the file.
+    policy.writes_clear_setuid =
+        !kept.contains(&Capability::Fsetid) && host.kernel() >= KernelVersion(6, 1);
     policy.capabilities = kept;
 
     let asked = config.process.no_new_privileges().unwrap_or(false);
@@ -86,7 +91,7 @@ pub fn decide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<(
     match config.linux.seccomp() {
         Some(_) => {
             let reason =
-                "a call must pass both; only a stock profile yields to the browser's sandbox";
+                "a call must pass both; a broad allow list yields what the browser's sandbox needs";
             policy.note(
                 "seccomp",
                 "the engine's profile",
@@ -100,6 +105,26 @@ pub fn decide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<(
             ours,
             "it applies whatever the engine sends",
         ),
+    }
+    if !policy.settings.allow_syscalls.is_empty() {
+        let calls = policy.settings.allow_syscalls.join(", ");
+        let reason = "allow_syscalls names them; the engine's profile must allow them too";
+        policy.note("further system calls", "", calls, reason);
+    }
+    if policy.settings.allow_32bit {
+        if seccomp::admits(config.linux.seccomp().as_ref(), Abi::NATIVE.compat()) {
+            policy.note(
+                "32-bit programs",
+                "",
+                "run, under the same rules",
+                "allow_32bit is on",
+            );
+        } else {
+            policy.notices.push(format!(
+                "allow_32bit has no effect, as the engine's seccomp profile does not list {}; add that to its architectures",
+                Abi::NATIVE.compat().arch()
+            ));
+        }
     }
     if !policy.settings.setuid_files {
         let reason = "a set-uid file in the project would be one on the host; see setuid_files";

@@ -8,9 +8,10 @@ use libc::*;
 use nix::errno::Errno;
 use rustix::fs::{FileType, StatVfsMountFlags};
 
-use super::{Rootfs, guard, open_on_host, target, tree};
+use super::{Rootfs, guard, open_on_host, target};
 use crate::channel::Message;
 use crate::files::{self, FileId};
+use crate::mount_tree;
 use crate::spec::mount::{Bits, Mount};
 use crate::sys::mount::{Change, change};
 
@@ -34,16 +35,20 @@ impl<'a> Rootfs<'a> {
         };
         let tree = match self.plan.overlay.filter(|_| mount.terms.overlay) {
             Some(overlay) => {
-                let ask = |_| {
+                let map_ids = |tree: &OwnedFd| {
                     self.runtime
-                        .ask_for_descriptor(&Message::IdNamespace(index))
+                        .ask(&Message::MapIds(index), Some(tree.as_fd()))
+                        .map(drop)
                 };
-                let owner_map = mount.id_map.as_ref().map(ask).transpose()?;
-                let open = |path: &Path| open_on_host(path, self.runtime);
-                overlay.mount_through(source.as_fd(), owner_map.as_ref().map(AsFd::as_fd), open)?
+                overlay.mount(
+                    source.as_fd(),
+                    self.plan.config.is_in_user_namespace(),
+                    mount.id_map.as_ref().map(|_| &map_ids as _),
+                    |path| open_on_host(path, self.runtime),
+                )?
             }
             None => {
-                let tree = tree::copy(&source, mount.flags.set & MS_REC != 0)?;
+                let tree = mount_tree::copy(&source, mount.flags.set & MS_REC != 0)?;
                 self.map_ids(&tree, index, mount)?;
                 tree
             }
@@ -120,11 +125,11 @@ pub fn install(
         recursive.turn_on(MOUNT_ATTR_RDONLY);
     }
     set_recursive_attributes(&tree, recursive)?;
-    tree::attach(&tree, target)?;
+    mount_tree::attach(&tree, target)?;
     mount
         .propagation
         .iter()
-        .try_for_each(|flags| tree::propagate(&tree, *flags))?;
+        .try_for_each(|flags| mount_tree::propagate(&tree, *flags))?;
     guard::apply(tree, &mount.terms, mounting_is_forbidden)
 }
 

@@ -9,9 +9,10 @@ use oci_spec::runtime::LinuxNamespaceType;
 use rustix::fs::Mode;
 
 use super::filesystem::{mount_on, selinux_context};
-use super::{Rootfs, bind, open_on_host, target, tree};
+use super::{Rootfs, bind, open_on_host, target};
 use crate::cgroup::{Hierarchy, View};
 use crate::files;
+use crate::mount_tree;
 use crate::spec::mount::Bits;
 use crate::spec::{Mount, Namespace};
 
@@ -43,7 +44,7 @@ impl Rootfs<'_> {
     }
 
     fn bind_cgroup(&self, source: &Path, target: &OwnedFd, flags: Bits) -> Result<()> {
-        let tree = tree::copy(open_on_host(source, self.runtime)?, true)?;
+        let tree = mount_tree::copy(open_on_host(source, self.runtime)?, true)?;
         // The access time is the host's business, and locked in a user namespace.
         bind::set_flags(
             &tree,
@@ -52,7 +53,7 @@ impl Rootfs<'_> {
                 ..flags
             },
         )?;
-        Ok(tree::attach(tree, target)?)
+        Ok(mount_tree::attach(tree, target)?)
     }
 
     fn hierarchies(
@@ -82,7 +83,7 @@ impl Rootfs<'_> {
             }
         }
         if flags.set & MS_RDONLY != 0 {
-            tree::make_read_only(top, false)?;
+            mount_tree::make_read_only(top, false)?;
         }
         Ok(())
     }

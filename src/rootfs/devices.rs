@@ -8,8 +8,9 @@ use oci_spec::runtime::{LinuxDevice, LinuxDeviceType, LinuxNamespaceType};
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Stat, Uid, makedev};
 use rustix::io::Errno;
 
-use super::{target, tree};
+use super::target;
 use crate::files;
+use crate::mount_tree;
 use crate::spec::{Config, items};
 
 pub const STANDARD: [(&str, u32, u32); 6] = [
@@ -112,8 +113,8 @@ impl Node {
                     self.is(&rustix::fs::fstat(&hosts)?),
                     "the host has another device there"
                 );
-                Ok(tree::attach(
-                    tree::copy(hosts, false)?,
+                Ok(mount_tree::attach(
+                    mount_tree::copy(hosts, false)?,
                     target::for_mount(root, &self.path, false)?,
                 )?)
             }

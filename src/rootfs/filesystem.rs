@@ -9,8 +9,9 @@ use nix::errno::Errno;
 use nix::mount::MsFlags;
 use rustix::fs::{OFlags, ResolveFlags, XattrFlags};
 
-use super::{Rootfs, bind, copy, target, tree};
+use super::{Rootfs, bind, copy, target};
 use crate::files;
+use crate::mount_tree;
 use crate::spec::{Mount, non_empty};
 
 /// `mount(2)` takes no descriptor, but the working directory is as good as one.
@@ -97,7 +98,7 @@ impl<'a> Rootfs<'a> {
             mount
                 .propagation
                 .iter()
-                .try_for_each(|flags| tree::propagate(&mounted, *flags))?;
+                .try_for_each(|flags| mount_tree::propagate(&mounted, *flags))?;
             bind::set_recursive_attributes(&mounted, mount.recursive)?;
             self.to_lock
                 .extend(locks_later.then_some((destination.as_path(), mounted)));
@@ -107,11 +108,11 @@ impl<'a> Rootfs<'a> {
 }
 
 fn bind_hosts_sysfs(target: &OwnedFd) -> Result<()> {
-    let tree = tree::copy(files::handle("/sys")?, true)?;
-    tree::restrict(
+    let tree = mount_tree::copy(files::handle("/sys")?, true)?;
+    mount_tree::restrict(
         &tree,
         MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC,
         true,
     )?;
-    Ok(tree::attach(tree, target)?)
+    Ok(mount_tree::attach(tree, target)?)
 }

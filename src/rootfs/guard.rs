@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 
-use super::tree;
 use crate::files;
+use crate::mount_tree;
 use crate::spec::mount::Terms;
 
 /// Returns the mount that the container sees at the place of `mount`.
@@ -17,12 +17,14 @@ pub fn apply(mut mount: OwnedFd, terms: &Terms, mounting_is_forbidden: bool) -> 
     // So the pins can lie under a second copy, where they are no border for renames and links.
     // A process that may mount could leave that copy behind, and gets its pins in plain sight.
     let hides_pins = mounting_is_forbidden && !terms.pinned.is_empty();
-    let cover = hides_pins.then(|| tree::copy(&mount, true)).transpose()?;
+    let cover = hides_pins
+        .then(|| mount_tree::copy(&mount, true))
+        .transpose()?;
     for path in terms.pinned.iter().collect::<BTreeSet<_>>() {
         bind(&mount, path).with_context(|| format!("pin {}", path.display()))?;
     }
     if let Some(cover) = cover {
-        tree::attach(&cover, &mount)?;
+        mount_tree::attach(&cover, &mount)?;
         mount = cover;
     }
     for path in &terms.protected {
@@ -30,7 +32,7 @@ pub fn apply(mut mount: OwnedFd, terms: &Terms, mounting_is_forbidden: bool) -> 
             let guard = bind(&mount, path)?;
             Ok(guard
                 .iter()
-                .try_for_each(|guard| tree::make_read_only(guard, true))?)
+                .try_for_each(|guard| mount_tree::make_read_only(guard, true))?)
         };
         protect().with_context(|| format!("protect {}", path.display()))?;
     }
@@ -40,6 +42,6 @@ pub fn apply(mut mount: OwnedFd, terms: &Terms, mounting_is_forbidden: bool) -> 
 fn bind(mount: &OwnedFd, path: &Path) -> Result<Option<OwnedFd>> {
     match files::in_root_literally(mount, path) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
-        found => Ok(Some(tree::bind_onto_itself(&found?)?)),
+        found => Ok(Some(mount_tree::bind_onto_itself(&found?)?)),
     }
 }

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags};
 
-use super::{devices, target, tree};
+use super::{devices, target};
 use crate::files;
+use crate::mount_tree;
 use crate::spec::{Config, items};
 
 pub struct Masks<'a> {
@@ -44,7 +45,7 @@ impl<'a> Masks<'a> {
         for path in wanted(linux.readonly_paths()) {
             let protect = || -> Result<()> {
                 if let Some(found) = files::if_present(files::in_root(self.root, &path))? {
-                    tree::make_read_only(tree::bind_onto_itself(&found)?, false)?;
+                    mount_tree::make_read_only(mount_tree::bind_onto_itself(&found)?, false)?;
                 }
                 Ok(())
             };
@@ -75,7 +76,7 @@ impl<'a> Masks<'a> {
                     rustix::fs::statx(&found, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?
                         .stx_attributes;
                 if !attributes.contains(StatxAttributes::MOUNT_ROOT) {
-                    tree::bind_onto_itself(&found)?;
+                    mount_tree::bind_onto_itself(&found)?;
                 }
                 Ok(())
             };
@@ -100,18 +101,18 @@ impl<'a> Masks<'a> {
                 Some(null) => null,
                 None => self.null.insert(devices::null(self.root)?),
             };
-            let mask = tree::copy(null, false)?;
+            let mask = mount_tree::copy(null, false)?;
             if refuses_opening {
-                tree::restrict(&mask, MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY, false)?;
+                mount_tree::restrict(&mask, MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY, false)?;
             }
-            tree::attach(mask, target)?;
+            mount_tree::attach(mask, target)?;
         } else if let Some(empty) = &self.empty {
-            tree::attach(tree::copy(empty, false)?, target)?;
+            mount_tree::attach(mount_tree::copy(empty, false)?, target)?;
         } else {
             self.empty = Some(self.new_empty_directory()?);
             self.empty
                 .iter()
-                .try_for_each(|empty| tree::attach(empty, &target))?;
+                .try_for_each(|empty| mount_tree::attach(empty, &target))?;
         }
         Ok(true)
     }

@@ -10,7 +10,6 @@ mod guard;
 pub mod mask;
 mod pivot;
 pub mod target;
-pub mod tree;
 pub mod unmap;
 
 use std::collections::{BTreeSet, HashSet};
@@ -27,9 +26,9 @@ pub use devices::{STANDARD as STANDARD_DEVICES, is_null_stream, reopen_null_stre
 use crate::cgroup::View;
 use crate::changes::Overlay;
 use crate::channel::{Channel, Message};
-use crate::files;
 use crate::policy::{Policy, paths};
 use crate::spec::{Config, Mount};
+use crate::{files, mount_tree};
 
 /// All that the tree is built from.
 #[derive(Clone, Copy)]
@@ -121,7 +120,7 @@ impl<'a> Rootfs<'a> {
                     found => found?,
                 };
                 if files::kind(&rustix::fs::fstat(&directory)?) != FileType::Symlink {
-                    tree::bind_onto_itself(&directory)?;
+                    mount_tree::bind_onto_itself(&directory)?;
                 }
                 Ok(())
             };
@@ -147,11 +146,11 @@ impl<'a> Rootfs<'a> {
     pub fn lock(&mut self) -> Result<()> {
         let Blueprint { config, policy, .. } = self.plan;
         for (path, mount) in self.to_lock.drain(..) {
-            tree::make_read_only(&mount, false)
+            mount_tree::make_read_only(&mount, false)
                 .with_context(|| format!("make {} read-only", path.display()))?;
         }
         if config.read_only_root || policy.is_some_and(|policy| policy.read_only_image) {
-            tree::make_read_only(&self.root, false).context("make the root read-only")?;
+            mount_tree::make_read_only(&self.root, false).context("make the root read-only")?;
         }
         Ok(())
     }

@@ -9,9 +9,10 @@ use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::unistd::{chdir, chroot, fchdir, pivot_root};
 use oci_spec::runtime::LinuxNamespaceType;
 
-use super::{Blueprint, DEFAULT_PROPAGATION, open_on_host, tree};
+use super::{Blueprint, DEFAULT_PROPAGATION, open_on_host};
 use crate::channel::Channel;
 use crate::files;
+use crate::mount_tree;
 
 pub fn prepare(plan: Blueprint, runtime: &Channel) -> Result<OwnedFd> {
     let config = plan.config;
@@ -25,22 +26,23 @@ pub fn prepare(plan: Blueprint, runtime: &Channel) -> Result<OwnedFd> {
         } else {
             propagation
         };
-        tree::propagate(
+        mount_tree::propagate(
             files::handle("/")?,
             kind | if is_recursive { MS_REC } else { 0 },
         )?;
         // pivot_root refuses a root whose parent mount is shared.
         if !is_recursive || propagation & MS_SHARED != 0 {
             let is_private_now = |path: &Path| {
-                files::handle(path).is_ok_and(|mount| tree::propagate(mount, MS_PRIVATE).is_ok())
+                files::handle(path)
+                    .is_ok_and(|mount| mount_tree::propagate(mount, MS_PRIVATE).is_ok())
             };
             config.rootfs.ancestors().any(is_private_now);
         }
     }
-    let root = tree::bind_onto_itself(&open_on_host(&config.rootfs, runtime)?)?;
+    let root = mount_tree::bind_onto_itself(&open_on_host(&config.rootfs, runtime)?)?;
     if plan.policy.is_some() {
         // Without capabilities to grant, a program with file capabilities would not start at all.
-        tree::restrict(&root, MOUNT_ATTR_NOSUID, true)?;
+        mount_tree::restrict(&root, MOUNT_ATTR_NOSUID, true)?;
     }
     Ok(root)
 }
@@ -63,13 +65,13 @@ pub fn enter(root: &OwnedFd, plan: Blueprint) -> Result<()> {
         fchdir(&old_root)?;
         if propagation.is_some() {
             // Otherwise the unmounts would reach the host.
-            tree::propagate(&old_root, MS_SLAVE | MS_REC)?;
+            mount_tree::propagate(&old_root, MS_SLAVE | MS_REC)?;
         }
         umount2(".", MntFlags::MNT_DETACH)?;
     }
     chdir("/")?;
     match propagation {
-        Some(flags) if flags & MS_PRIVATE == 0 => tree::propagate(root, flags),
+        Some(flags) if flags & MS_PRIVATE == 0 => mount_tree::propagate(root, flags),
         _ => Ok(()),
     }
 }
@@ -87,7 +89,7 @@ fn hide_kernel_filesystems(rootfs: &Path) -> Result<()> {
         else {
             continue;
         };
-        if tree::propagate(&mount, MS_SLAVE | MS_REC).is_ok()
+        if mount_tree::propagate(&mount, MS_SLAVE | MS_REC).is_ok()
             && umount2(place.as_str(), MntFlags::MNT_DETACH).is_err()
         {
             super::filesystem::mount_on(&mount, Path::new("tmpfs"), "tmpfs", 0, &[])?;

@@ -7,8 +7,9 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result};
 
 use super::mask::Masks;
-use super::{bind, describe, tree};
+use super::{bind, describe};
 use crate::files;
+use crate::mount_tree;
 use crate::policy::{Policy, paths};
 use crate::spec::{Config, Mount};
 
@@ -20,7 +21,10 @@ pub fn open_sources(config: &Config) -> Result<Unmapped> {
     let open = |mount: &Mount| -> Result<OwnedFd> {
         let source = files::handle(&mount.source)?;
         bind::check_source(&source, mount)?;
-        Ok(tree::copy(source, mount.flags.set & libc::MS_REC != 0)?)
+        Ok(mount_tree::copy(
+            source,
+            mount.flags.set & libc::MS_REC != 0,
+        )?)
     };
     let mapped = config
         .mounts
@@ -49,7 +53,7 @@ pub fn replace(
         } else if paths::covers(&replaced, &mount.destination)
             && let Some(present) = files::if_present(files::in_root(root, &mount.destination))?
         {
-            steps.push((mount, tree::copy(present, true)?, false));
+            steps.push((mount, mount_tree::copy(present, true)?, false));
         }
     }
     for (mount, tree, is_fresh) in steps {
@@ -58,7 +62,7 @@ pub fn replace(
             if is_fresh {
                 return bind::install(tree, &target, mount, policy.landlock.files).map(drop);
             }
-            Ok(tree::attach(tree, target)?)
+            Ok(mount_tree::attach(tree, target)?)
         };
         install().with_context(|| describe(mount))?;
     }

@@ -37,6 +37,14 @@ impl Abi {
         }
     }
 
+    /// The ABI of this one's 32-bit programs.
+    pub fn compat(self) -> Abi {
+        match self {
+            Abi::X86_64 | Abi::X32 | Abi::X86 => Abi::X86,
+            Abi::Aarch64 | Abi::Arm => Abi::Arm,
+        }
+    }
+
     /// Its name in an OCI profile.
     pub fn arch(self) -> Arch {
         match self {
@@ -138,29 +146,12 @@ impl CallSet {
         set
     }
 
-    /// For constants: the calls of `abi` below the number `limit`.
-    pub const fn numbered_below(abi: Abi, limit: usize) -> CallSet {
-        let mut set = CallSet::of("");
-        let mut row = 0;
-        while row < limit {
-            if let Some(index) = TABLE.columns[abi as usize][row].checked_sub(1) {
-                set.insert(Call(index));
-            }
-            row += 1;
-        }
-        set
-    }
-
     pub const fn insert(&mut self, call: Call) {
         self.0[call.index() / 64] |= 1 << (call.index() % 64);
     }
 
     pub fn contains(&self, call: Call) -> bool {
         self.0[call.index() / 64] >> (call.index() % 64) & 1 == 1
-    }
-
-    pub fn is_empty(self) -> bool {
-        self == CallSet::default()
     }
 
     pub fn union(self, other: CallSet) -> CallSet {
@@ -171,14 +162,18 @@ impl CallSet {
         CallSet(std::array::from_fn(|word| self.0[word] & other.0[word]))
     }
 
-    pub fn without(self, other: CallSet) -> CallSet {
-        CallSet(std::array::from_fn(|word| self.0[word] & !other.0[word]))
-    }
-
     pub fn iter(self) -> impl Iterator<Item = Call> {
         (0..Call::LIMIT as u16)
             .map(Call)
             .filter(move |&call| self.contains(call))
+    }
+}
+
+impl FromIterator<Call> for CallSet {
+    fn from_iter<T: IntoIterator<Item = Call>>(calls: T) -> CallSet {
+        let mut set = CallSet::default();
+        calls.into_iter().for_each(|call| set.insert(call));
+        set
     }
 }
 

@@ -10,7 +10,10 @@ use super::calls::{Abi, Call};
 use super::layers::Layers;
 use super::rules::Rules;
 use super::verdict::Verdict;
-use super::{Hardening, guards, merge};
+use super::{Hardening, admits, guards, merge};
+
+const SOCKETCALL: &str = "Its arguments are in memory, so it would go round the rules on making \
+    sockets and on their options. It can use a socket that exists.";
 
 /// Every verdict that a call can get, mildest first. With several, its arguments decide.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,28 +51,33 @@ pub struct Explanation {
     pub call: &'static str,
     /// What the container sees.
     pub outcome: Outcome,
-    /// By the engine's profile alone, if it sent one and the call was not lifted from it.
+    /// By the engine's profile alone, if it sent one and still has a say.
     pub engine: Option<Outcome>,
-    /// Whether the engine's profile is stock and leaves this call to ours.
+    /// Whether the engine's profile leaves this call to ours. Of `clone` it leaves the namespaces.
     pub lifted: bool,
+    /// Only 32-bit programs have this call.
+    pub is_32bit: bool,
     /// By our profile and settings alone, if the container is hardened.
     pub ours: Option<Outcome>,
     /// The comments on our rules for the call.
     pub reasons: Vec<String>,
 }
 
-/// `None` if the native architecture has no call of that name.
+/// `None` if neither the native architecture nor its 32-bit twin has a call of that name.
 pub fn explain(
     engine: Option<&LinuxSeccomp>,
     ours: Option<&Hardening>,
     syscall: &str,
 ) -> Result<Option<Explanation>> {
-    let abi = Abi::NATIVE;
-    let Some((call, row)) = Call::find(syscall).and_then(|call| Some((call, abi.row(call)?)))
+    let in_abi = |abi: Abi| {
+        let call = Call::find(syscall)?;
+        Some((abi, call, abi.row(call)?))
+    };
+    let Some((abi, call, row)) = in_abi(Abi::NATIVE).or_else(|| in_abi(Abi::NATIVE.compat()))
     else {
         return Ok(None);
     };
-    let layers = Layers::new(engine, ours, abi)?;
+    let layers = Layers::new(engine, ours, Abi::NATIVE)?;
     let outcome = |layers: &[&Rules]| {
         let decisions = layers
             .iter()
@@ -83,23 +91,38 @@ pub fn explain(
         engine: layers
             .engine
             .as_ref()
-            .filter(|_| !lifted)
             .map(|it| outcome(&[it]))
-            .transpose()?,
+            .transpose()?
+            .filter(|outcome| !(lifted && outcome.always_allowed())),
         lifted,
+        is_32bit: abi != Abi::NATIVE,
         ours: None,
         reasons: Vec::new(),
     };
     if let (Some(ours), Some(profile), Some(guards)) = (ours, &layers.profile, &layers.guards) {
         explanation.ours = Some(outcome(&[profile, guards])?);
-        explanation.reasons = ours.profile.reasons(call, ours.capabilities);
-        if !profile.allowing.union(profile.restricting).contains(call) {
-            explanation
-                .reasons
-                .push("The profile does not list this call.".into());
-        }
+        explanation.reasons = if ours.allowed_calls.iter().any(|name| name == syscall) {
+            vec!["The `allow_syscalls` setting names it.".into()]
+        } else if profile.allowing.union(profile.restricting).contains(call) {
+            ours.profile.reasons(call, ours.capabilities)
+        } else if syscall == "socketcall" {
+            vec![SOCKETCALL.into()]
+        } else {
+            vec!["The profile does not list this call.".into()]
+        };
         if guards.restricting.contains(call) {
-            explanation.reasons.push(guards::reason(call).into());
+            explanation.reasons.push(guards::reason(call, ours).into());
+        }
+    }
+    if explanation.is_32bit {
+        let killed = || Outcome(vec![Verdict::KillProcess]);
+        if !admits(engine, abi) {
+            (explanation.outcome, explanation.engine) = (killed(), Some(killed()));
+        }
+        if ours.is_some_and(|ours| !ours.allow_32bit) {
+            (explanation.outcome, explanation.ours) = (killed(), Some(killed()));
+            explanation.reasons =
+                vec!["Only 32-bit programs make it, and allow_32bit is off.".into()];
         }
     }
     Ok(Some(explanation))
@@ -112,10 +135,7 @@ impl fmt::Display for Explanation {
         if let Some(engine) = &self.engine {
             write!(f, "\n  the engine's profile: {engine}")?;
         } else if self.lifted {
-            write!(
-                f,
-                "\n  the engine's profile: its stock one, from which this call is lifted"
-            )?;
+            write!(f, "\n  the engine's profile: it leaves this call to ours")?;
         }
         if let Some(ours) = &self.ours {
             write!(f, "\n  construct-runc's profile: {ours}")?;

@@ -23,6 +23,8 @@ const CREATING_FLAGS: [i32; 2] = [libc::O_CREAT, libc::O_TMPFILE & !libc::O_DIRE
 /// These pass a mode in memory, where a filter cannot see it.
 const HIDE_THE_MODE: CallSet =
     CallSet::of("openat2 io_uring_setup io_uring_enter io_uring_register");
+/// io_uring can also set extended attributes.
+const IO_URING: CallSet = CallSet::of("io_uring_setup io_uring_enter io_uring_register");
 /// A user namespace lets anyone set `security.capability`, and a filter cannot see the name.
 const SET_ATTRIBUTES: CallSet = CallSet::of("setxattr lsetxattr fsetxattr setxattrat");
 const UNSHARE: Call = Call::named("unshare");
@@ -46,8 +48,11 @@ pub fn rules(hardening: &Hardening) -> Result<Rules> {
                 rules.add_clause(call, &[creates, setuid(flags + 1)], Verdict::EPERM)?;
             }
         }
-        rules.add(HIDE_THE_MODE.iter(), &[], Verdict::ENOSYS)?;
+        if !hardening.writes_clear_setuid {
+            rules.add(HIDE_THE_MODE.iter(), &[], Verdict::ENOSYS)?;
+        }
         if hardening.owns_roots_files {
+            rules.add(IO_URING.iter(), &[], Verdict::ENOSYS)?;
             let unsupported = Verdict::Errno(libc::EOPNOTSUPP as u16);
             rules.add(SET_ATTRIBUTES.iter(), &[], unsupported)?;
         }
@@ -70,17 +75,18 @@ pub fn rules(hardening: &Hardening) -> Result<Rules> {
 }
 
 /// Why `rules` restricts `call`, given that it does.
-pub fn reason(call: Call) -> &'static str {
+pub fn reason(call: Call, hardening: &Hardening) -> &'static str {
     if call == CLONE {
         "In a cgroup namespace of its own, root could mount its cgroup and raise its limits."
     } else if call == UNSHARE {
         "Root without CAP_SETFCAP cannot map itself into a user namespace, and Firefox would hang \
          there. Refusing a new PID namespace makes it fall back. \
          In a new cgroup namespace, root could mount its cgroup and raise its limits."
-    } else if HIDE_THE_MODE.contains(call) {
-        "This call could create a set-uid file without the filter seeing the mode. \
-         For a program that has no fallback, such as bubblewrap 0.12, set setuid_files = true."
-    } else if SET_ATTRIBUTES.contains(call) {
+    } else if HIDE_THE_MODE.contains(call) && !hardening.writes_clear_setuid {
+        "This call could create a set-uid file without the filter seeing the mode, and here a \
+         write may leave the bit: FSETID is kept, a writable mount is on NFS or 9p, or the kernel \
+         is older than Linux 6.1. Set setuid_files = true to allow it."
+    } else if SET_ATTRIBUTES.union(IO_URING).contains(call) {
         "The project is root's, so a file capability left in it would be one on the host too. \
          Set setuid_files = true to allow extended attributes."
     } else {

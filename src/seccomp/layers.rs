@@ -5,14 +5,16 @@ use oci_spec::runtime::LinuxSeccomp;
 
 use super::calls::{Abi, Call, CallSet};
 use super::rules::Rules;
-use super::{Hardening, guards, stock};
+use super::{Hardening, Kept, guards, lifting};
 
 pub struct Layers {
     pub profile: Option<Rules>,
     pub guards: Option<Rules>,
     pub engine: Option<Rules>,
-    /// The calls on which the engine's profile no longer has a say.
+    /// The calls on which the engine's profile yields to ours.
     pub lifted: CallSet,
+    /// Why it yields on none.
+    pub kept: Option<Kept>,
 }
 
 impl Layers {
@@ -21,7 +23,7 @@ impl Layers {
         ours: Option<&Hardening>,
         native: Abi,
     ) -> Result<Layers> {
-        let profile = ours.map(|ours| ours.profile.rules(ours.capabilities, native));
+        let profile = ours.map(|ours| own_rules(ours, native));
         let mut layers = Layers {
             profile: profile
                 .transpose()
@@ -32,15 +34,15 @@ impl Layers {
                 .transpose()
                 .context("the engine's seccomp profile")?,
             lifted: CallSet::default(),
+            kept: None,
         };
-        if let (Some(sent), Some(ours), Some(rules), Some(profile)) =
-            (engine, ours, &mut layers.engine, &layers.profile)
-            && !ours.engine_profile_is_custom
-            && !withholds_chroot(rules, ours.granted_capabilities)
-            && stock::matches(sent, rules, native)
+        if let (Some(ours), Some(engine), Some(profile)) =
+            (ours, &mut layers.engine, &layers.profile)
         {
-            layers.lifted = stock::LIFTED.intersection(profile.allowing);
-            layers.lifted.iter().for_each(|call| rules.lift(call));
+            match lifting::lift(engine, profile, ours) {
+                Ok(lifted) => layers.lifted = lifted,
+                Err(kept) => layers.kept = Some(kept),
+            }
         }
         Ok(layers)
     }
@@ -54,11 +56,12 @@ impl Layers {
     }
 }
 
-/// A stock profile lacks chroot only when the capability is dropped. Otherwise the user removed it.
-fn withholds_chroot(engine: &Rules, granted: &[String]) -> bool {
-    const CHROOT: Call = Call::named("chroot");
-    granted
-        .iter()
-        .any(|capability| capability == "CAP_SYS_CHROOT")
-        && (!engine.allowing.contains(CHROOT) || engine.restricting.contains(CHROOT))
+fn own_rules(ours: &Hardening, native: Abi) -> Result<Rules> {
+    let mut rules = ours.profile.rules(ours.capabilities, native)?;
+    rules.closes_multiplexers = true;
+    for call in ours.allowed_calls.iter().filter_map(|it| Call::find(it)) {
+        rules.allowing.insert(call);
+        rules.lift(call);
+    }
+    Ok(rules)
 }

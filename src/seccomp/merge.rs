@@ -15,15 +15,22 @@ use super::verdict::Verdict;
 const MAX_STEPS: usize = 200_000;
 
 /// Our profile over the engine's, if any. Where two deny with an errno, the first one's is used.
-pub fn hardened(layers: &[&Rules], native: Abi) -> Result<Vec<sock_filter>> {
+pub fn hardened(layers: &[&Rules], native: Abi, with_32bit: bool) -> Result<Vec<sock_filter>> {
     let mut merger = Merger::default();
+    // With an errno, a 32-bit program could not even exit. SIGSYS tells its user what happened.
+    let mut foreign = Node::Return(Verdict::KillProcess);
+    if with_32bit {
+        let (mut runs, compat) = (Vec::with_capacity(128), native.compat());
+        merger.add_runs(&mut runs, layers, compat)?;
+        let search = merger.graph.search(&runs);
+        let test = Test::equal(ARCH, compat.audit_arch());
+        foreign = merger.graph.push(test, search, foreign);
+    }
     let mut runs = Vec::with_capacity(128);
     merger.add_runs(&mut runs, layers, native)?;
     // The same answer as from a kernel that was built without x32.
     extend(&mut runs, X32_BIT, Node::Return(Verdict::ENOSYS));
     let search = merger.graph.search(&runs);
-    // With an errno, a 32-bit program could not even exit. SIGSYS tells its user what happened.
-    let foreign = Node::Return(Verdict::KillProcess);
     let root = merger
         .graph
         .push(Test::equal(ARCH, native.audit_arch()), search, foreign);

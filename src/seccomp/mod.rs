@@ -4,16 +4,17 @@
 //! decision `graph`, which `bpf` writes out.
 
 mod bpf;
+mod browser;
 mod calls;
 mod explain;
 mod graph;
 mod guards;
 mod layers;
+mod lifting;
 mod merge;
 mod notify;
 mod profile;
 mod rules;
-mod stock;
 mod verdict;
 
 use std::os::fd::OwnedFd;
@@ -27,12 +28,13 @@ use oci_spec::runtime::{
 use seccompiler::sock_filter;
 
 pub use self::bpf::run;
+pub use self::browser::BrowserDenials;
 pub use self::calls::Abi;
 pub use self::explain::{Explanation, Outcome, explain};
 use self::layers::Layers;
+pub use self::lifting::Kept;
 pub use self::notify::send_listener;
 pub use self::profile::{BUILTIN_PROFILES, Profile};
-use self::rules::Rules;
 pub use self::verdict::Verdict;
 use crate::sys;
 
@@ -44,15 +46,21 @@ pub struct Hardening<'a> {
     pub capabilities: &'a [String],
     /// The bounding set that the engine asked for, from which it derived its stock profile.
     pub granted_capabilities: &'a [String],
-    /// Denies the set-uid bit in file modes, and the calls that would hide a mode from the filter.
+    /// The `allow_syscalls` setting: allowed with any arguments, whatever `profile` says.
+    pub allowed_calls: &'a [String],
+    pub allow_32bit: bool,
+    /// Denies the set-uid bit in file modes.
     pub deny_setuid_files: bool,
+    /// A file that was created with the bit loses it as it gets content. Otherwise
+    /// `deny_setuid_files` also denies the calls that would hide a new file's mode from the filter.
+    pub writes_clear_setuid: bool,
     /// The process stands for the host's root in some mount, where a file capability would be
     /// as good as the set-uid bit. So `deny_setuid_files` denies extended attributes too.
     pub owns_roots_files: bool,
     /// Denies `unshare(CLONE_NEWPID)`, so that Firefox falls back instead of hanging,
     /// and new cgroup namespaces. No sandbox that such a process starts could work anyway.
     pub root_without_setfcap: bool,
-    /// The engine said that its profile is the user's, so it is never taken for the stock one.
+    /// The engine said that its profile is the user's, so nothing is lifted from it.
     pub engine_profile_is_custom: bool,
     /// Has the kernel record every denial. Without an audit daemon the records go to the kernel's
     /// log, and libc's probe of `clone3` makes one for each new thread.
@@ -66,7 +74,10 @@ impl<'a> Hardening<'a> {
             profile,
             capabilities: &[],
             granted_capabilities: &[],
+            allowed_calls: &[],
+            allow_32bit: false,
             deny_setuid_files: false,
+            writes_clear_setuid: false,
             owns_roots_files: false,
             root_without_setfcap: false,
             engine_profile_is_custom: false,
@@ -100,11 +111,13 @@ impl Filter {
     ) -> Result<Option<Filter>> {
         let layers = Layers::new(engine, ours, native)?;
         let program = match (ours, engine.zip(layers.engine.as_ref())) {
-            (Some(_), _) => merge::hardened(&layers.in_order(), native),
+            (Some(ours), _) => {
+                let with_32bit = ours.allow_32bit && admits(engine, native.compat());
+                merge::hardened(&layers.in_order(), native, with_32bit)
+            }
             (None, Some((engine, rules))) => {
-                let listed = engine.architectures().as_deref().unwrap_or_default();
                 let mut abis = native.family().to_vec();
-                abis.retain(|&abi| abi == native || listed.contains(&abi.arch()));
+                abis.retain(|&abi| abi == native || admits(Some(engine), abi));
                 merge::plain(rules, &abis)
             }
             (None, None) => return Ok(None),
@@ -156,6 +169,22 @@ impl Filter {
     }
 }
 
+/// An engine's profile kills the programs of any ABI that it does not list, but for the native one.
+pub fn admits(engine: Option<&LinuxSeccomp>, abi: Abi) -> bool {
+    engine.is_none_or(|engine| {
+        engine
+            .architectures()
+            .iter()
+            .flatten()
+            .any(|it| *it == abi.arch())
+    })
+}
+
+/// Whether some architecture that we know has a system call of this name.
+pub fn is_call(name: &str) -> bool {
+    calls::Call::find(name).is_some()
+}
+
 fn flags(engine: Option<&LinuxSeccomp>, ours: Option<&Hardening>) -> Result<libc::c_ulong> {
     let engines = engine.and_then(|engine| engine.flags().as_deref());
     // As in runc. Kernels before 5.16 otherwise slow every filtered process with Spectre defences.
@@ -202,20 +231,11 @@ fn flag_bits(flag: Flag) -> libc::c_ulong {
     }
 }
 
-/// Whether `engine` is what Docker, containerd or Podman sends when the user chose no profile.
-pub fn is_stock(engine: &LinuxSeccomp) -> bool {
-    Rules::from_oci(engine).is_ok_and(|rules| stock::matches(engine, &rules, Abi::NATIVE))
-}
-
-/// Whether both nftables and legacy iptables can work under `profile`.
-pub fn admits_netfilter(profile: &Profile, capabilities: &[String]) -> bool {
+/// Whether both nftables and legacy iptables can work under `ours`.
+pub fn admits_netfilter(ours: &Hardening) -> bool {
     /// `IPT_SO_SET_REPLACE` and `IPT_SO_GET_INFO`.
     const IPTABLES: i32 = 64;
-    let ours = Hardening {
-        capabilities,
-        ..Hardening::new(profile)
-    };
-    let Ok(Some(filter)) = Filter::compile(None, Some(&ours)) else {
+    let Ok(Some(filter)) = Filter::compile(None, Some(ours)) else {
         return false;
     };
     let needed = [

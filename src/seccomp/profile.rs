@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use oci_spec::runtime::{LinuxSeccompAction, LinuxSeccompArg, LinuxSeccompFilterFlag};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -11,6 +11,7 @@ use super::calls::{Abi, Call, CallSet};
 use super::rules::Rules;
 use super::verdict::Verdict;
 use crate::files;
+use crate::kernel::KernelVersion;
 
 pub const BUILTIN_PROFILES: &[&str] = &["chrome", "strict", "nested"];
 
@@ -29,7 +30,7 @@ pub struct Profile {
     default_errno_ret: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     default_errno: Option<String>,
-    /// Kept but unused, like `arch_map`: a hardened container has the native architecture only.
+    /// Kept but unused, like `arch_map`: the setting `allow_32bit` chooses the architectures.
     #[serde(skip_serializing_if = "Option::is_none")]
     architectures: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,11 +139,7 @@ impl Profile {
                 && self.default_errno.is_none(),
             "a profile that extends another keeps its default action; remove one of the two"
         );
-        let mut replaced = CallSet::default();
-        self.syscalls
-            .iter()
-            .flat_map(Rule::calls)
-            .for_each(|call| replaced.insert(call));
+        let replaced: CallSet = self.syscalls.iter().flat_map(Rule::calls).collect();
         base.syscalls.retain_mut(|rule| {
             rule.names
                 .retain(|name| name.call().is_none_or(|call| !replaced.contains(call)));
@@ -230,17 +227,9 @@ impl Circumstances {
         let Some(minimum) = self.min_kernel.as_deref().filter(|text| !text.is_empty()) else {
             return Ok(None);
         };
-        let minimum = kernel_version(minimum).context("minKernel")?;
-        let running = kernel_version(&rustix::system::uname().release().to_string_lossy())?;
-        Ok(Some(running >= minimum))
-    }
-}
-
-fn kernel_version(text: &str) -> Result<(u32, u32)> {
-    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(str::parse);
-    match (numbers.next(), numbers.next()) {
-        (Some(Ok(major)), Some(Ok(minor))) => Ok((major, minor)),
-        _ => bail!("{text:?} is not a version such as \"5.13\""),
+        let minimum = KernelVersion::parse(minimum)
+            .with_context(|| format!("minKernel: {minimum:?} is not a version such as \"5.13\""))?;
+        Ok(Some(KernelVersion::running() >= minimum))
     }
 }
 

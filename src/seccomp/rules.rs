@@ -63,6 +63,19 @@ impl Condition {
         Ok(Condition::new(arg.index() as u8, operator, value))
     }
 
+    fn holds(&self, args: [u64; 6]) -> bool {
+        let argument = args[usize::from(self.argument)];
+        match self.operator {
+            Operator::Equal => argument == self.value,
+            Operator::NotEqual => argument != self.value,
+            Operator::MaskedEqual(mask) => argument & mask == self.value,
+            Operator::Below => argument < self.value,
+            Operator::AtMost => argument <= self.value,
+            Operator::AtLeast => argument >= self.value,
+            Operator::Above => argument > self.value,
+        }
+    }
+
     /// libseccomp tries later arguments first, equality before ranges, and tighter ranges first.
     fn precedence(&self) -> impl Ord + use<> {
         let (kind, value) = match self.operator {
@@ -83,6 +96,14 @@ pub struct Clause {
     pub verdict: Verdict,
 }
 
+impl Clause {
+    fn holds(&self, args: [u64; 6]) -> bool {
+        self.conditions
+            .iter()
+            .all(|condition| condition.holds(args))
+    }
+}
+
 /// What a profile does with one call: the first clause that matches, or else `otherwise`.
 pub struct Decision<'a> {
     pub clauses: Cow<'a, [Clause]>,
@@ -94,9 +115,14 @@ pub struct Rules {
     /// The calls in rules that allow, and in all other rules, whether or not they have an effect.
     pub allowing: CallSet,
     pub restricting: CallSet,
+    /// A call that has rules on its arguments cannot be reached through `socketcall` or `ipc`,
+    /// where those are in memory. libseccomp lets it through unchecked.
+    pub closes_multiplexers: bool,
     unconditional: [Option<Verdict>; Call::LIMIT],
     conditional: CallSet,
     clauses: Vec<Clause>,
+    /// Every rule that does not allow, as it was written, whether or not it has an effect.
+    restrictions: Vec<Clause>,
 }
 
 impl Rules {
@@ -106,9 +132,11 @@ impl Rules {
             default,
             allowing: CallSet::default(),
             restricting: CallSet::default(),
+            closes_multiplexers: false,
             unconditional: [None; _],
             conditional: CallSet::default(),
             clauses: Vec::new(),
+            restrictions: Vec::new(),
         }
     }
 
@@ -170,9 +198,16 @@ impl Rules {
     }
 
     pub fn add_clause(&mut self, call: Call, when: &[Condition], verdict: Verdict) -> Result<()> {
-        match verdict {
-            Verdict::Allow => self.allowing.insert(call),
-            _ => self.restricting.insert(call),
+        let clause = || Clause {
+            call,
+            conditions: when.to_vec(),
+            verdict,
+        };
+        if verdict.allows() {
+            self.allowing.insert(call);
+        } else {
+            self.restricting.insert(call);
+            self.restrictions.push(clause());
         }
         // The first rule without conditions overrides all others for its call, earlier or later.
         if when.is_empty() {
@@ -185,11 +220,7 @@ impl Rules {
             self.clauses.len() < MAX_CLAUSES,
             "the profile is too large: it has more than {MAX_CLAUSES} rules on arguments"
         );
-        self.clauses.push(Clause {
-            call,
-            conditions: when.to_vec(),
-            verdict,
-        });
+        self.clauses.push(clause());
         Ok(())
     }
 
@@ -223,18 +254,53 @@ impl Rules {
         self.unconditional[call.index()] = Some(Verdict::Allow);
     }
 
-    pub fn clauses(&self, call: Call) -> &[Clause] {
+    /// Judges `call` as if `flags` were clear in its first argument.
+    pub fn ignore_flags(&mut self, call: Call, flags: u64) {
+        self.clauses
+            .retain_mut(|clause| match clause.conditions.first_mut() {
+                Some(Condition {
+                    argument: 0,
+                    operator: Operator::MaskedEqual(mask),
+                    value,
+                }) if clause.call == call => {
+                    *mask &= !flags;
+                    *value & flags == 0
+                }
+                _ => true,
+            });
+    }
+
+    /// What the rules say, for a call that is not newer than the profile.
+    pub fn verdict(&self, call: Call, args: [u64; 6]) -> Verdict {
+        self.unconditional[call.index()]
+            .or_else(|| Some(self.clauses(call).iter().find(|it| it.holds(args))?.verdict))
+            .unwrap_or(self.default)
+    }
+
+    /// The verdicts of the written rules that restrict this use of `call`, even if only as the default does.
+    pub fn restrictions(&self, call: Call, args: [u64; 6]) -> impl Iterator<Item = Verdict> {
+        let matching = self
+            .restrictions
+            .iter()
+            .filter(move |it| it.call == call && it.holds(args));
+        matching.map(|clause| clause.verdict)
+    }
+
+    /// Whether some rule in force allows `call`, if only with certain arguments.
+    pub fn may_allow(&self, call: Call) -> bool {
+        match self.unconditional[call.index()] {
+            Some(verdict) => verdict.allows(),
+            None => self.clauses(call).iter().any(|it| it.verdict.allows()),
+        }
+    }
+
+    fn clauses(&self, call: Call) -> &[Clause] {
         if !self.conditional.contains(call) {
             return &[];
         }
         let start = self.clauses.partition_point(|clause| clause.call < call);
         let end = self.clauses.partition_point(|clause| clause.call <= call);
         &self.clauses[start..end]
-    }
-
-    /// The calls that have a rule on their arguments.
-    pub fn conditional(&self) -> CallSet {
-        self.conditional
     }
 
     pub fn for_abi(&self, abi: Abi) -> AbiRules<'_> {
@@ -261,10 +327,18 @@ impl Rules {
     fn multiplexed(&self, call: Call, operations: &[(u64, Call)]) -> Vec<Clause> {
         let mut clauses = self.clauses(call).to_vec();
         for &(number, operation) in operations {
-            let unconditional = self.unconditional[operation.index()].map(|it| (&[][..], it));
-            let conditional = self.clauses(operation).iter();
-            let cases = conditional.map(|clause| (&clause.conditions[..], clause.verdict));
-            for (conditions, verdict) in cases.chain(unconditional) {
+            let conditional = self.clauses(operation);
+            let cases = match self.unconditional[operation.index()] {
+                Some(verdict) => vec![(&[][..], verdict)],
+                None if self.closes_multiplexers && !conditional.is_empty() => {
+                    vec![(&[][..], Verdict::ENOSYS)]
+                }
+                None => conditional
+                    .iter()
+                    .map(|clause| (&clause.conditions[..], clause.verdict))
+                    .collect(),
+            };
+            for (conditions, verdict) in cases {
                 let others = conditions.iter().copied().filter(|it| it.argument != 0);
                 let picks = Condition::new(0, Operator::Equal, number);
                 let conditions = [picks].into_iter().chain(others).collect();

@@ -50,6 +50,11 @@ impl Verdict {
         matches!(self, Verdict::Allow | Verdict::Log)
     }
 
+    /// Whether the call fails without anyone being asked.
+    pub fn denies(self) -> bool {
+        self < Verdict::Notify
+    }
+
     /// The kernel's choice between two filters, where `self` was installed last and so wins a tie.
     pub fn stricter(self, other: Verdict) -> Verdict {
         let rank = |verdict: Verdict| (verdict.to_bits() & libc::SECCOMP_RET_ACTION_FULL) as i32;

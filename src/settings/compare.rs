@@ -27,6 +27,7 @@ impl Settings {
     /// What a container under the profile `off` has, as far as settings can say it.
     pub(super) fn unconfined() -> Self {
         Self {
+            allow_32bit: true,
             landlock: Landlock::Off,
             writable_image: true,
             other_mounts: OtherMounts::AsIs,
@@ -44,6 +45,11 @@ impl Settings {
         let keys = [
             ("capabilities", adds(&new.capabilities, &old.capabilities)),
             ("seccomp", looser_seccomp(&new.seccomp, &old.seccomp)),
+            (
+                "allow_syscalls",
+                adds(&new.allow_syscalls, &old.allow_syscalls),
+            ),
+            ("allow_32bit", new.allow_32bit && !old.allow_32bit),
             ("landlock", new.landlock > old.landlock),
             ("image", new.writable_image && !old.writable_image),
             ("tool_dirs", adds(&new.tool_dirs, &old.tool_dirs)),

@@ -56,6 +56,8 @@ pub struct Settings {
     pub narrowed_project: Option<PathBuf>,
     pub capabilities: Vec<Capability>,
     pub seccomp: String,
+    pub allow_syscalls: Vec<String>,
+    pub allow_32bit: bool,
     pub landlock: Landlock,
     pub writable_image: bool,
     pub tool_dirs: Vec<PathBuf>,
@@ -93,14 +95,14 @@ pub enum NetworkMode {
     Permissive,
 }
 
-pub const KEYS: &str = "project, capabilities, seccomp, landlock, image, tool_dirs, other_mounts, \
-    writable, hidden, deny_exec, setuid_files, map_owner, protect_git, trust_annotations, \
+pub const KEYS: &str = "project, capabilities, seccomp, allow_syscalls, allow_32bit, landlock, \
+    image, tool_dirs, other_mounts, writable, hidden, deny_exec, setuid_files, map_owner, protect_git, trust_annotations, \
     ephemeral, hide_secrets, hide_secrets_mask_style, hide_secrets_deny_paths, \
     hide_secrets_allow_paths, hide_secrets_passthrough_vars, hide_secrets_report, hide_git_dir, \
     network, allowed_domains, allowed_ips, blocked_domains, blocked_ips";
 
 impl Settings {
-    /// Lists of denials, and `writable`, grow. Any other value replaces the one before.
+    /// Lists of denials, `writable` and `allow_syscalls` grow. Any other value replaces the one before.
     pub fn set(&mut self, key: &str, value: &Value) -> Result<()> {
         // The network's lists have limits of their own.
         let longest = if key.ends_with("_domains") {
@@ -116,6 +118,8 @@ impl Settings {
             "project" => self.project = Some(value.path()?),
             "capabilities" => self.capabilities = value.capabilities()?,
             "seccomp" => self.seccomp = value.seccomp_profile()?,
+            "allow_syscalls" => self.allow_syscalls.extend(value.system_calls()?),
+            "allow_32bit" => self.allow_32bit = value.boolean()?,
             "landlock" => {
                 self.landlock = value.choice(&[
                     ("required", Landlock::Required),

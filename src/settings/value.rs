@@ -119,6 +119,17 @@ impl Value {
         self.list().iter().map(parse).collect()
     }
 
+    pub fn system_calls(&self) -> Result<Vec<String>> {
+        let names = self.lower_case_list();
+        if let Some(unknown) = names.iter().find(|name| !seccomp::is_call(name)) {
+            bail!(
+                "unknown system call {unknown:?}; the valid ones are those of syscalls(2), \
+                 such as msgget or mq_open"
+            );
+        }
+        Ok(names)
+    }
+
     pub fn seccomp_profile(&self) -> Result<String> {
         let text = self.text()?;
         if Path::new(text).is_absolute() {

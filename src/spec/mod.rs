@@ -157,6 +157,11 @@ impl Config {
         self.namespace(kind) != Namespace::Inherited
     }
 
+    /// Whether the container is in any but the initial one: its own, or a rootless engine's.
+    pub fn is_in_user_namespace(&self) -> bool {
+        self.has_namespace(LinuxNamespaceType::User) || caller::in_user_namespace()
+    }
+
     pub fn root_propagation(&self) -> Result<Option<u64>> {
         non_empty(self.linux.rootfs_propagation())
             .map(|name| {

@@ -102,8 +102,14 @@ impl World {
     /// One container's life. `act` gets the path of its view of the project.
     pub fn container<T>(&self, act: impl FnOnce(&Path) -> T) -> T {
         let overlay = self.prepare(ID).unwrap();
+        let is_nested = construct_runc::caller::in_user_namespace();
+        overlay
+            .record_holder(std::process::id() as i32, is_nested)
+            .unwrap();
+        let project = fs::File::open(&self.project).unwrap();
+        let open = |path: &Path| Ok(construct_runc::files::handle(path)?);
         let mount = overlay
-            .mount(fs::File::open(&self.project).unwrap().as_fd(), None)
+            .mount(project.as_fd(), is_nested, None, open)
             .unwrap();
         let view = self.beside("view");
         fs::create_dir_all(&view).unwrap();

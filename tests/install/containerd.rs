@@ -75,7 +75,7 @@ fn handlers_follow_a_later_change_of_cgroup_driver() {
 }
 
 #[test]
-fn version_2_is_edited_in_the_import_that_replaces_the_section() {
+fn version_2_is_edited_in_the_import_that_replaces_the_section_and_in_its_source() {
     let main = format!(
         "version = 2\nimports = ['/etc/containerd/conf.d/*.toml', 'config.toml']\n[plugins.'{CRI}']\n"
     );
@@ -87,14 +87,12 @@ fn version_2_is_edited_in_the_import_that_replaces_the_section() {
     );
     machine.write("etc/containerd/conf.d/debug.toml", "version = 2\n[debug]\n");
     machine.install_twice("containerd");
-    assert_eq!(machine.read(CONTAINERD), main);
-    assert!(
-        machine
-            .handlers(import, CRI)
-            .get("construct-runc")
-            .is_some()
-    );
+    // NVIDIA's tool writes its import anew, as a copy of the main file's section.
+    for file in [import, CONTAINERD] {
+        assert!(machine.handlers(file, CRI).get("construct-runc").is_some());
+    }
     machine.uninstall("containerd");
+    assert_eq!(machine.read(CONTAINERD), main);
     assert!(!machine.read(import).contains("construct-runc"));
 }
 
@@ -112,4 +110,35 @@ fn version_3_gets_a_drop_in() {
     assert_eq!(options["SystemdCgroup"].as_bool(), Some(true));
     machine.uninstall("containerd");
     assert!(!machine.path(drop_in).exists());
+}
+
+#[test]
+fn k3s_and_rke2_get_a_drop_in_and_their_generated_config_is_left_alone() {
+    for name in ["k3s", "rke2"] {
+        let directory = format!("var/lib/rancher/{name}/agent/etc/containerd");
+        let (config, drop_ins) = (
+            format!("{directory}/config.toml"),
+            format!("{directory}/config-v3.toml.d"),
+        );
+        let generated = format!("version = 3\nimports = ['/{drop_ins}/*.toml']\n");
+        let machine = Machine::with(&config, &generated);
+        assert!(
+            machine
+                .install_twice("containerd")
+                .contains(&format!("systemctl restart {name}"))
+        );
+        let handlers = machine.handlers(&format!("{drop_ins}/99-construct-runc.toml"), CRI_3);
+        assert!(handlers.get("construct-runc").is_some());
+        assert_eq!(machine.read(&config), generated);
+        assert!(!machine.path(CONTAINERD).exists());
+
+        let older = Machine::with(&config, "version = 2\n");
+        assert!(
+            older
+                .install("containerd")
+                .unwrap_err()
+                .contains("anew at every start")
+        );
+        assert_eq!(older.read(&config), "version = 2\n");
+    }
 }

@@ -1,5 +1,6 @@
 //! `install` and `uninstall` on the files that people have, under `--prefix`; and `generate`.
 
+mod apparmor;
 mod containerd;
 mod crio;
 mod docker;

@@ -108,7 +108,7 @@ fn a_volume_is_as_the_engine_asks_unless_it_is_a_host_directory_in_disguise() {
     let case = workspace().mount(VOLUME, "/volume").profile("strict");
     assert_eq!(case.decide().access("/volume"), Writable);
     assert_eq!(
-        case.on(|host| host.disguised.push(VOLUME.into()))
+        case.on(|host| drop(host.binds.insert(VOLUME.into(), DATA.into())))
             .decide()
             .access("/volume"),
         Hidden

@@ -72,7 +72,7 @@ impl Case {
             let is_file = FILES.iter().any(|name| destination.ends_with(name));
             host.add(source, if is_file { Kind::File } else { Kind::Directory });
             if source.contains("volume-subpaths") {
-                host.disguised.push(source.into());
+                host.host_path_subpaths.push(source.into());
             }
         }
         Self {

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use construct_runc::apparmor::Examined;
+use construct_runc::elf::Architecture;
 use construct_runc::files::{self, FileId};
+use construct_runc::kernel::{KernelVersion, NamespaceLimit};
 use construct_runc::policy::Host;
 use construct_runc::policy::facts::{GitScan, ImageFile, Kind, Source};
 use oci_spec::runtime::LinuxNamespaceType;
@@ -21,7 +24,14 @@ pub struct Table {
     pub files: BTreeMap<PathBuf, Source>,
     pub lines: BTreeMap<PathBuf, String>,
     pub image: BTreeMap<PathBuf, ImageFile>,
-    pub disguised: Vec<PathBuf>,
+    /// Mounts of a directory within a filesystem, and where that directory is.
+    pub binds: BTreeMap<PathBuf, PathBuf>,
+    pub host_path_subpaths: Vec<PathBuf>,
+    pub remote: Vec<PathBuf>,
+    pub foreign: Vec<PathBuf>,
+    pub kernel: KernelVersion,
+    pub apparmor: Option<Examined>,
+    pub restricts_unconfined: bool,
     pub landlock_abi: i32,
     pub is_real_root: bool,
     pub admits_netfilter: bool,
@@ -85,7 +95,13 @@ impl Table {
             files: BTreeMap::new(),
             lines: BTreeMap::new(),
             image: BTreeMap::new(),
-            disguised: Vec::new(),
+            binds: BTreeMap::new(),
+            host_path_subpaths: Vec::new(),
+            remote: Vec::new(),
+            foreign: Vec::new(),
+            kernel: KernelVersion(6, 15),
+            apparmor: None,
+            restricts_unconfined: false,
             landlock_abi: 7,
             is_real_root: true,
             admits_netfilter: false,
@@ -111,9 +127,6 @@ impl Table {
         host.add("/home/me/.gitconfig", Kind::File);
         host.add("/home/me/agent.sock", Kind::Socket);
         host.add("/run/docker.sock", Kind::Socket);
-        for path in ["/", "/run", "/run/docker.sock"] {
-            host.add(path, Kind::Directory).engine_socket = Some("/run/docker.sock".into());
-        }
         for path in [
             "/",
             "/app",
@@ -148,8 +161,53 @@ impl Host for Table {
         found.filter(|found| found.path.starts_with(&directory.path))
     }
 
-    fn is_disguised_host_path(&self, volume: &Source) -> bool {
-        self.disguised.contains(&volume.path)
+    fn engine_socket(&self, source: &Source) -> Option<PathBuf> {
+        let socket = Path::new("/run/docker.sock");
+        socket.starts_with(&source.path).then(|| socket.into())
+    }
+
+    fn bound_from(&self, path: &Path) -> Option<PathBuf> {
+        self.binds.get(path).cloned()
+    }
+
+    fn engines_store(&self, path: &Path) -> Option<PathBuf> {
+        let real = self.files.get(path).map_or(path, |found| &found.path);
+        (!real.starts_with(HOME)).then(|| real.into())
+    }
+
+    fn is_subpath_of_a_pods_volume(&self, path: &Path) -> bool {
+        self.host_path_subpaths.iter().all(|it| it != path)
+    }
+
+    fn is_remote(&self, source: &Source) -> bool {
+        self.remote.contains(&source.path)
+    }
+
+    fn image_architecture(&self, program: &Path) -> Option<Architecture> {
+        self.foreign
+            .iter()
+            .any(|it| it == program)
+            .then_some(Architecture::Foreign)
+    }
+
+    fn kernel(&self) -> KernelVersion {
+        self.kernel
+    }
+
+    fn thermal_throttles(&self) -> Vec<String> {
+        vec!["/sys/devices/system/cpu/cpu0/thermal_throttle".into()]
+    }
+
+    fn namespace_limit(&self) -> Option<NamespaceLimit> {
+        None
+    }
+
+    fn denies_namespaces_without_profile(&self, _: bool) -> bool {
+        self.restricts_unconfined
+    }
+
+    fn examine_apparmor(&self, _: &str) -> Option<Examined> {
+        self.apparmor
     }
 
     fn scan_git(&self, boundary: &Path, starts: &[PathBuf], _: &[PathBuf]) -> Result<GitScan> {

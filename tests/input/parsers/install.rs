@@ -38,7 +38,7 @@ fn install_and_uninstall(engine: Engine, input: &[u8]) -> Option<()> {
     let file = root.path().join("config");
     fs::write(root.path().join(&BINARY[1..]), "").unwrap();
     fs::write(&file, input).unwrap();
-    let site = Site::new(engine, Some(root.path()), Some(Path::new("/config"))).unwrap();
+    let site = Site::new(Some(engine), Some(root.path()), Some(Path::new("/config"))).unwrap();
     let install = || {
         engine
             .plan_install(&site, Some(Path::new(BINARY)))

@@ -1,0 +1,77 @@
+//! Recognises the directories that are too much of the host to hand over, however they are spelt.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+use super::homes::{self, Homes};
+use super::lookup::id_of;
+use crate::files::FileId;
+use crate::policy::facts::{Kind, Source};
+
+const SYSTEM: [&str; 12] = [
+    "/",
+    "/boot",
+    "/dev",
+    "/etc",
+    "/home",
+    "/proc",
+    "/root",
+    "/run",
+    "/run/user",
+    "/sys",
+    "/var",
+    "/var/lib",
+];
+
+#[derive(Default)]
+pub struct BroadDirectories {
+    own: Vec<PathBuf>,
+    own_ids: OnceCell<Vec<FileId>>,
+    system: OnceCell<[Option<FileId>; SYSTEM.len()]>,
+    homes: Homes,
+}
+
+impl BroadDirectories {
+    pub fn with_own(own: Vec<PathBuf>) -> Self {
+        Self {
+            own,
+            ..Self::default()
+        }
+    }
+
+    /// Says in `source` what it is, if it is broad.
+    pub fn mark(&self, source: &mut Source) {
+        if source.kind != Kind::Directory {
+            return;
+        }
+        source.broad = self.describe(source);
+        if source.broad.is_none() && homes::resembles_a_home(source) {
+            source.broad = Some("a user's whole home, by its owner and its files".into());
+            source.only_resembles_a_home = true;
+        }
+    }
+
+    fn describe(&self, directory: &Source) -> Option<String> {
+        let system = self.system.get_or_init(|| SYSTEM.map(id_of));
+        let own = self
+            .own_ids
+            .get_or_init(|| self.own.iter().filter_map(id_of).collect());
+        if let Some(index) = system.iter().position(|id| *id == Some(directory.id)) {
+            return Some(format!("the host's {}", SYSTEM[index]));
+        }
+        let what = if own.contains(&directory.id) {
+            "construct-runc's own directory"
+        } else if directory.path.starts_with("/proc") {
+            "part of the host's /proc"
+        } else if directory.path.parent() == Some(Path::new("/run/user")) {
+            "a user's runtime directory"
+        } else if self.homes.is_home(directory) {
+            "a user's whole home"
+        } else if homes::holds_homes(&directory.path) {
+            "a directory of homes"
+        } else {
+            return None;
+        };
+        Some(what.into())
+    }
+}
