@@ -9,6 +9,7 @@ from test_browsers import DIRECTLY, SANDBOXED, site  # noqa: F401
 
 FIXTURES = SOURCE / "tests/fixtures"
 SHAPES = json.loads((FIXTURES / "seccomp/shapes.json").read_text())
+FILL_A_SETUID_FILE = (SOURCE / "integration/data/fill_setuid.py").read_text()
 NO_SANDBOX = "a browser's sandbox will not work"
 NEW_USER = ["unshare", "--user", "true"]
 
@@ -109,44 +110,6 @@ def test_a_host_without_user_namespaces_is_named(make_bundle):
     run = lambda most: execute(["unshare", "-Urm", "sh", "-ec", limit, most, *bundle.argv("run", bundle.id)], user=OWNER, cwd=bundle.path)
     assert f"{NO_SANDBOX}: user.max_user_namespaces is 0; run `sudo sysctl" in run(0).err
     assert run(100).err == ""
-
-
-FILL_A_SETUID_FILE = """
-import ctypes, fcntl, mmap, os, struct, sys
-def create(name):
-    how = struct.pack("QQQ", os.O_CREAT | os.O_RDWR, 0o4755, 0)
-    file = ctypes.CDLL(None).syscall(437, -100, name.encode(), how, len(how))
-    assert file >= 0, "openat2 failed"
-    return file
-def through_a_pipe(file):
-    out, into = os.pipe()
-    os.write(into, b"x")
-    os.splice(out, file, 1)
-def through_memory(grow):
-    def fill(file):
-        grow(file)
-        mmap.mmap(file, 4096)[:1] = b"x"
-    return fill
-source = os.open("source", os.O_CREAT | os.O_RDWR)
-os.write(source, b"x" * 4096)
-for name, fill in {
-    "write": lambda file: os.write(file, b"x"),
-    "pwritev": lambda file: os.pwritev(file, [b"x"], 0, os.RWF_APPEND),
-    "sendfile": lambda file: os.sendfile(file, source, 0, 1),
-    "splice": through_a_pipe,
-    "copy_file_range": lambda file: os.copy_file_range(source, file, 4096, 0),
-    "reflink": lambda file: fcntl.ioctl(file, 0x40049409, source),
-    "ftruncate": through_memory(lambda file: os.ftruncate(file, 4096)),
-    "fallocate": through_memory(lambda file: os.posix_fallocate(file, 0, 4096)),
-}.items():
-    file = create(name)
-    try:
-        fill(file)
-    except OSError:
-        assert name == "reflink"
-        continue
-    print(name, "setuid" if os.fstat(file).st_mode & 0o4000 else "plain")
-"""
 
 
 @pytest.mark.parametrize("place", ["/workspace", "/tmp", "/dev/shm"], ids=["project", "overlayfs", "tmpfs"])

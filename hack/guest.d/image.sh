@@ -51,6 +51,21 @@ make_tree() {
         trixie tree "$source trixie main" "$source trixie-backports main"
 }
 
+# The same tree with Debian 12's kernel added. It is a part of its own, since the short suite does without it.
+make_old_tree() {
+    local release
+    mmdebstrap --quiet --variant=extract --keyring="$keyring" --include=linux-image-amd64 bookworm unpacked "$(debian_mirror)"
+    release=$(basename unpacked/lib/modules/*)
+    cp -al "$tree_dir/tree" tree
+    mv "unpacked/lib/modules/$release" tree/usr/lib/modules
+    mv "unpacked/boot/config-$release" tree/boot
+    mv "unpacked/boot/vmlinuz-$release" oldstable.kernel
+    chroot tree depmod "$release"
+    chroot tree mkinitramfs -o /oldstable.initrd "$release"
+    mv tree/oldstable.initrd .
+    rm -r unpacked
+}
+
 make_disk() {
     apt_install e2fsprogs
     # Hard links: what changes below is replaced, never written in place.
@@ -101,6 +116,7 @@ build_guest() {
     files=$(cd "$support" && find files -type f | LC_ALL=C sort | xargs sha256sum)
     qemu_dir=$(part qemu "$emulators")
     tree_dir=$(part tree "$arch" "$(<"$support/packages")")
+    [[ $kernel != oldstable ]] || tree_dir=$(part old_tree "$tree_dir")
     disk_dir=$(part disk "$tree_dir" "$files")
     state_dir=$(part state "$kernel" "$qemu_dir" "$disk_dir" "$(declare -f start_machine)")
 }

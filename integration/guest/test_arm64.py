@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from guest_engines import USER
-from lab import AGENT, OFF, SOURCE, Project, execute
+from lab import AGENT, OFF, SOURCE, Project, execute, runtime_with
 from protections import HARDENED, PROBE, protections
 from test_chromium import assert_no_sandbox_when_off, assert_sandboxed
 
@@ -70,12 +70,14 @@ def aarch32_program(status):
     return header + struct.pack("<8I", load, 0, base, base, size, size, read_execute, 0x1000) + code
 
 
-def test_a_32_bit_program_is_killed(docker, project):
+def test_a_32_bit_program_runs_only_with_its_setting(docker, project):
     project.write("program", aarch32_program(42), mode=0o755)
     # SIGSYS would leave a core file in the project.
     act = (["./program"], "--ulimit=core=0")
     assert docker.run(*act, project=project, runtime=OFF, check=False).code == 42
-    assert docker.run(*act, project=project, check=False).code == 128 + signal.SIGSYS
+    killed = docker.run(*act, project=project, check=False)
+    assert killed.code == 128 + signal.SIGSYS and "allow_32bit=true" in killed.err
+    assert docker.run(*act, project=project, runtime=runtime_with("--set", "allow_32bit=true"), check=False).code == 42
 
 
 @pytest.fixture(scope="module")

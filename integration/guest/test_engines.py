@@ -135,3 +135,23 @@ def test_rootless_pod_shares_its_network(rootless):
         assert rootless.run("wget -qO- http://127.0.0.1/page", "--pod=shared").out == "served"
     finally:
         rootless.cli("pod", "rm", "--force", "--time=0", "shared")
+
+
+@slow
+def test_a_subpath_of_a_volume_is_writable_and_one_of_a_host_directory_is_not(docker, project, make_project):
+    host = make_project("host")
+    host.mkdir("sub").chmod(0o777)
+    docker.cli("volume", "create", "--opt=type=none", "--opt=o=bind", f"--opt=device={host}", "bound")
+    docker.run("mkdir -p /data/sub", "--volume=plain:/data")
+    touch = lambda name: docker.run("touch /data/new", f"--mount=src={name},dst=/data,volume-subpath=sub", project=project, check=False)
+    assert touch("plain").code == 0
+    assert "Read-only file system" in touch("bound").err
+    docker.cli("volume", "rm", "plain", "bound")
+
+
+@slow
+def test_bubblewrap_runs_under_nested(docker):
+    """Debian 13's opens its mounts with openat2."""
+    bwrap = ["bwrap", "--unshare-user", "--bind", "/", "/", "true"]
+    docker.run(bwrap, "--user=1000", image="debian", runtime=NESTED)
+    assert docker.run(bwrap, "--user=1000", image="debian", check=False).code
