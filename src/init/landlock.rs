@@ -129,8 +129,10 @@ fn grant_streams(
             OFlags::RDWR => writing | AccessFs::ReadFile,
             _ => AccessFs::ReadFile.into(),
         };
-        // The kernel takes no rule for a pipe or a memfd, and needs none.
-        let _ = ruleset.add_rule(PathBeneath::new(stream.as_fd(), as_opened & handled));
+        if as_opened.intersects(handled) {
+            // The kernel takes no rule for a pipe or a memfd, and needs none.
+            let _ = ruleset.add_rule(PathBeneath::new(stream.as_fd(), as_opened & handled));
+        }
     }
     Ok(())
 }
