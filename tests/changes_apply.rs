@@ -247,6 +247,48 @@ fn a_linked_worktree_has_the_hooks_that_its_repository_names() {
 }
 
 #[test]
+fn a_hook_is_held_however_the_config_leads_to_it() {
+    const LONG_CHAIN: &str = "git config include.path 0; cd .git
+        for n in $(seq 0 299); do printf '[include]\npath = %s\n' $((n + 1)) > $n; done
+        printf '[core]\nhooksPath = githooks\n' > 300";
+    const HOOK: &str = "mkdir -p githooks; echo x > githooks/pre-commit";
+    with_mounts(|| {
+        for (setup, change, held) in [
+            (LONG_CHAIN, HOOK, "githooks"),
+            (
+                "ln -s b a; ln -s githooks b; git config core.hooksPath a",
+                HOOK,
+                "githooks",
+            ),
+            (
+                "mkdir h; ln -s b a; ln -s h b; git config core.hooksPath a",
+                "rm b; mkdir b; echo x > b/pre-commit",
+                "b",
+            ),
+            (
+                "git config core.hooksPath .",
+                "echo x > pre-commit",
+                "pre-commit",
+            ),
+        ] {
+            let world = World::new(&format!("mkdir src; git init -q; {setup}"));
+            world.inside(&format!("{change}; echo x > src/other"));
+            assert_eq!(obstacles(&world.apply().review), [(held, GitControl)]);
+            assert_eq!(world.host("cat src/other"), "x");
+        }
+    });
+}
+
+#[test]
+fn nothing_is_applied_where_the_config_is_too_long_to_read() {
+    with_mounts(|| {
+        let world = World::new("git init -q; yes '#' | head -c 5000000 >> .git/config");
+        world.inside("echo x > any");
+        assert_eq!(obstacles(&world.apply().review), [("any", GitControl)]);
+    });
+}
+
+#[test]
 fn history_is_applied_whole_or_not_at_all() {
     with_mounts(|| {
         let world = World::new(&format!(

@@ -1,13 +1,12 @@
 //! Which paths make git run code on the host, and which are merely a repository's history.
 
-mod configured;
-
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::walk::{Change, Layers};
 use crate::files::tree::Kind;
+use crate::{error, host};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -28,7 +27,8 @@ pub struct Roles<'a> {
     layers: &'a Layers,
     project: &'a Path,
     /// For each directory that is the top of a work tree, what its configuration names.
-    configured: HashMap<PathBuf, Vec<PathBuf>>,
+    /// `None` where that could not be found out.
+    configured: HashMap<PathBuf, Option<Vec<PathBuf>>>,
     is_git_directory: HashMap<PathBuf, bool>,
 }
 
@@ -80,15 +80,18 @@ impl<'a> Roles<'a> {
     /// Also a link or a file put in the place of a directory above one.
     fn is_configured(&mut self, change: &Change) -> bool {
         let redirects = change.new.is_some_and(|new| new.kind != Kind::Directory);
-        let host = &self.layers.host;
+        let (layers, project) = (self.layers, self.project);
         change.path.ancestors().skip(1).any(|top| {
-            let configured = self.configured.entry(top.to_owned()).or_insert_with(|| {
-                match host.node(&top.join(".git")) {
-                    Ok(Some(_)) => configured::configured_paths(self.project, top),
-                    _ => Vec::new(),
+            let configured = self.configured.entry(top.to_owned());
+            let Some(paths) = configured.or_insert_with(|| control_paths(layers, project, top))
+            else {
+                return true;
+            };
+            paths.iter().any(|path| {
+                if top.starts_with(path) {
+                    // The hooks lie at the top of the work tree, or above it.
+                    return redirects && change.path.parent() == Some(path);
                 }
-            });
-            configured.iter().any(|path| {
                 change.path.starts_with(path) || (redirects && path.starts_with(&change.path))
             })
         })
@@ -123,6 +126,22 @@ impl<'a> Roles<'a> {
         };
         completes && !self.host_has_repository(directory)
     }
+}
+
+fn control_paths(layers: &Layers, project: &Path, top: &Path) -> Option<Vec<PathBuf>> {
+    if !matches!(layers.host.node(&top.join(".git")), Ok(Some(_))) {
+        return Some(Vec::new());
+    }
+    let work_tree = project.join(top);
+    host::git::control_paths(project, &work_tree)
+        .inspect_err(|cause| {
+            log::warn!(
+                "every change in {} counts as one of git's control files, as those cannot be found: {}",
+                work_tree.display(),
+                error::describe(cause)
+            );
+        })
+        .ok()
 }
 
 /// An allow list, since git keeps gaining files that name commands: a rebase's plan is one.

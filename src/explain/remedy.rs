@@ -28,26 +28,6 @@ pub struct Spelt {
     pub advice: Vec<String>,
 }
 
-/// `None` if `key` is no list.
-fn entries(settings: &Settings, key: &str) -> Option<Vec<String>> {
-    Some(match key {
-        "capabilities" => settings
-            .capabilities
-            .iter()
-            .map(ToString::to_string)
-            .collect(),
-        "writable" => settings
-            .writable
-            .iter()
-            .map(|path| path.display().to_string())
-            .collect(),
-        "allow_syscalls" => settings.allow_syscalls.clone(),
-        "allowed_domains" => settings.allowed_domains.clone(),
-        "allowed_ips" => settings.allowed_ips.clone(),
-        _ => return None,
-    })
-}
-
 fn add_new(list: &mut Vec<String>, more: &[String]) {
     for entry in more {
         if !list.contains(entry) {
@@ -145,7 +125,7 @@ impl Remedy {
     }
 
     fn values(&self, settings: &Settings) -> BTreeMap<&str, Value> {
-        let value = |key: &str, new: &Vec<String>| match entries(settings, key) {
+        let value = |key: &str, new: &Vec<String>| match settings.entries(key) {
             Some(old) => {
                 let mut all = new.clone();
                 add_new(&mut all, &old);

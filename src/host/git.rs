@@ -1,5 +1,5 @@
 //! Finds git's control files. An earlier container may have written all that is read here,
-//! so nothing outside the boundary is ever opened, and the work is bounded.
+//! so nothing outside the given boundary is ever opened, and the work is bounded.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsStr;
@@ -21,6 +21,9 @@ const MOST_LOOKUPS: usize = 100_000;
 const MOST_LINKS: usize = 40;
 
 pub fn first_line(file: OwnedFd) -> Option<String> {
+    if !has_text(&rustix::fs::fstat(&file).surely_found()?) {
+        return None;
+    }
     let bytes = files::read_handle(file, CONFIG_LIMIT).surely_found()?;
     // To git, a path also ends at a NUL.
     Some(
@@ -31,6 +34,11 @@ pub fn first_line(file: OwnedFd) -> Option<String> {
             .next()?
             .into(),
     )
+}
+
+/// The files of /proc have no size, and reading one can block.
+fn has_text(stat: &Stat) -> bool {
+    files::kind(stat) == FileType::RegularFile && stat.st_size > 0
 }
 
 /// `starts` are paths at which a git directory or a `.git` file may be, and `hooks` further
@@ -45,6 +53,20 @@ pub fn hook_paths(directory: &Path) -> Result<Vec<String>> {
     let (modules, all) = (directory.join("modules"), found.into_iter());
     let own = all.filter(|(holder, _)| !holder.starts_with(&modules));
     Ok(own.flat_map(|(_, paths)| paths).collect())
+}
+
+/// Every path in `project` by which the repository of `work_tree` reaches a control file, whether
+/// or not that file exists yet. A linked work tree's config lies outside the project, so this
+/// scan has no boundary. What it reads there can only lengthen the list.
+pub fn control_paths(project: &Path, work_tree: &Path) -> Result<Vec<PathBuf>> {
+    let mut scanner = Scanner::new(Path::new("/"))?;
+    scanner.exposed = project.into();
+    scanner.pending.push(work_tree.join(".git"));
+    lookup::certain(|| scanner.run())?;
+    let all = scanner.control_paths.iter();
+    Ok(all
+        .filter_map(|path| Some(path.strip_prefix(project).ok()?.into()))
+        .collect())
 }
 
 fn finished_scanner(boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<Scanner> {
@@ -108,6 +130,11 @@ fn changed_at(stat: &Stat) -> i64 {
 struct Scanner {
     top: OwnedFd,
     scan: GitScan,
+    /// Where a container could have taken a permission away in order to hide something.
+    exposed: PathBuf,
+    /// The path of the latest walk, as it read at the start, at each link and where it broke off.
+    spellings: Vec<PathBuf>,
+    control_paths: BTreeSet<PathBuf>,
     pending: Vec<PathBuf>,
     seen: BTreeSet<PathBuf>,
     /// Those that have been walked through, and need not be opened for that again.
@@ -133,6 +160,9 @@ impl Scanner {
                 boundary: boundary.into(),
                 ..GitScan::default()
             },
+            exposed: boundary.into(),
+            spellings: Vec::new(),
+            control_paths: BTreeSet::new(),
             pending: Vec::new(),
             seen: BTreeSet::new(),
             directories: BTreeSet::new(),
@@ -234,7 +264,7 @@ impl Scanner {
             else {
                 continue;
             };
-            if files::kind(&found.stat) != FileType::RegularFile {
+            if !has_text(&found.stat) {
                 continue;
             }
             let bytes = files::read_handle(found.file, CONFIG_LIMIT)
@@ -315,7 +345,10 @@ impl Scanner {
     /// Records what `path` leads to as a control file, if that exists within the boundary.
     fn control(&mut self, path: &Path) -> Result<Option<Reached>> {
         let found = self.reach(path)?;
+        self.control_paths
+            .extend(self.spellings.drain(..).map(files::clean));
         if let Some(found) = &found {
+            self.control_paths.insert(found.path.clone());
             self.scan
                 .approaches
                 .extend(found.approaches.iter().cloned());
@@ -338,6 +371,7 @@ impl Scanner {
     fn reach(&mut self, path: &Path) -> Result<Option<Reached>> {
         let (mut current, mut rest) = (PathBuf::new(), path.to_owned());
         let (mut approaches, mut links) = (Vec::new(), 0);
+        self.spellings = vec![rest.clone()];
         loop {
             let mut components = rest.components();
             let Some(component) = components.next() else {
@@ -364,6 +398,7 @@ impl Scanner {
                 continue;
             }
             let Some((file, stat)) = self.open(&current).filter(|_| links < MOST_LINKS) else {
+                self.spellings.push(current.join(rest));
                 return Ok(None);
             };
             if files::kind(&stat) == FileType::Directory {
@@ -382,6 +417,7 @@ impl Scanner {
             if is_link {
                 links += 1;
                 let target = rustix::fs::readlinkat(file, "", Vec::new())?;
+                self.spellings.push(current.join(&rest));
                 rest = Path::new(OsStr::from_bytes(target.as_bytes())).join(rest);
                 current.pop();
             }
@@ -397,10 +433,17 @@ impl Scanner {
         Ok(())
     }
 
+    fn found<T>(&self, path: &Path, lookup: impl Lookup<T>) -> Option<T> {
+        if path.starts_with(&self.exposed) {
+            lookup.surely_found()
+        } else {
+            lookup.found()
+        }
+    }
+
     fn open(&self, path: &Path) -> Option<(OwnedFd, Stat)> {
-        let file =
-            files::in_root_literally(&self.top, path.strip_prefix(&self.scan.boundary).ok()?)
-                .surely_found()?;
+        let relative = path.strip_prefix(&self.scan.boundary).ok()?;
+        let file = self.found(path, files::in_root_literally(&self.top, relative))?;
         let stat = rustix::fs::fstat(&file).surely_found()?;
         Some((file, stat))
     }
@@ -411,10 +454,8 @@ impl Scanner {
             .strip_prefix(&self.scan.boundary)
             .ok()
             .and_then(|relative| {
-                Dir::new(
-                    files::resolve(&self.top, relative, OFlags::DIRECTORY, how).surely_found()?,
-                )
-                .surely_found()
+                let opened = files::resolve(&self.top, relative, OFlags::DIRECTORY, how);
+                Dir::new(self.found(directory, opened)?).surely_found()
             });
         let directory = directory.to_owned();
         opened

@@ -2,7 +2,7 @@
 
 mod broad;
 mod engine_sockets;
-mod git;
+pub mod git;
 pub mod git_config;
 mod homes;
 mod listeners;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{ConfigFile, NetworkMode, Settings, Value};
+use super::{ConfigFile, NetworkMode, Setting, Settings, Value};
 
 const ANNOTATION_PREFIX: &str = "construct.";
 
@@ -18,13 +18,13 @@ pub struct Choice<'a> {
 
 /// One setting from the command line or from an annotation.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Request<'a> {
+struct Assignment<'a> {
     key: String,
     text: &'a str,
     is_annotation: bool,
 }
 
-impl Request<'_> {
+impl Assignment<'_> {
     fn source(&self) -> String {
         if self.is_annotation {
             format!("annotation {ANNOTATION_PREFIX}{}", self.key)
@@ -100,16 +100,12 @@ pub fn resolve(
 }
 
 /// The profile `off` enforces no setting, so it takes only those that ask for no protection.
-fn refuse_if_restricting(request: &Request) -> Result<()> {
+fn refuse_if_restricting(request: &Assignment) -> Result<()> {
     let mut asked = Settings::unconfined();
     request.apply(&mut asked)?;
-    // These name all that is to be left, so any value restricts.
-    let lists_what_is_left = matches!(
-        request.key.as_str(),
-        "capabilities" | "project" | "allowed_domains" | "allowed_ips"
-    );
     ensure!(
-        !lists_what_is_left && Settings::unconfined().loosens(&asked).is_none(),
+        (Setting::named(&request.key)?.has_value_when_off)()
+            && Settings::unconfined().loosens(&asked).is_none(),
         "{}: the profile off cannot enforce it; choose another profile, or remove the setting",
         request.source()
     );
@@ -120,7 +116,7 @@ fn refuse_if_restricting(request: &Request) -> Result<()> {
 fn refuse_idle_allow_list<'a>(
     settings: &Settings,
     config: &ConfigFile,
-    requests: impl Iterator<Item = &'a Request<'a>> + Clone,
+    requests: impl Iterator<Item = &'a Assignment<'a>> + Clone,
 ) -> Result<()> {
     let is_requested = |key: &str| requests.clone().any(|request| request.key == key);
     for (key, list) in [
@@ -139,12 +135,12 @@ fn refuse_idle_allow_list<'a>(
     Ok(())
 }
 
-fn flags(assignments: &[String]) -> Result<Vec<Request<'_>>> {
+fn flags(assignments: &[String]) -> Result<Vec<Assignment<'_>>> {
     let requests = assignments.iter().map(|assignment| {
         let (key, text) = assignment
             .split_once('=')
             .with_context(|| format!("--set {assignment}: expected KEY=VALUE"))?;
-        Ok(Request {
+        Ok(Assignment {
             key: key.trim().to_ascii_lowercase(),
             text,
             is_annotation: false,
@@ -154,12 +150,12 @@ fn flags(assignments: &[String]) -> Result<Vec<Request<'_>>> {
 }
 
 /// Our annotations without their prefix, in an order that does not depend on hashing.
-fn ours(annotations: &HashMap<String, String>) -> Vec<Request<'_>> {
-    let mut requests: Vec<Request> = annotations
+fn ours(annotations: &HashMap<String, String>) -> Vec<Assignment<'_>> {
+    let mut requests: Vec<Assignment> = annotations
         .iter()
         .filter_map(|(name, text)| {
             let name = name.trim().to_ascii_lowercase();
-            Some(Request {
+            Some(Assignment {
                 key: name.strip_prefix(ANNOTATION_PREFIX)?.into(),
                 text,
                 is_annotation: true,

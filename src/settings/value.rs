@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::Capability;
 
+use crate::spec::LONGEST_LIST;
 use crate::{files, seccomp};
 
 /// Each becomes a mount.
 const MOST_PATHS: usize = 1024;
+const MOST_DOMAINS: usize = 10_000;
 
 #[derive(Clone, Debug)]
 pub enum Value {
@@ -40,30 +42,32 @@ impl Value {
         }
     }
 
-    pub fn count(&self) -> usize {
-        match self {
-            Self::Text(text) => text.split(',').count(),
-            Self::List(items) => items.len(),
-        }
+    pub fn list(&self) -> Result<Vec<String>> {
+        self.at_most(LONGEST_LIST, "items")
     }
 
-    pub fn list(&self) -> Vec<String> {
+    fn at_most(&self, limit: usize, what: &str) -> Result<Vec<String>> {
         let items: Vec<&str> = match self {
             Self::Text(text) => text.split(',').collect(),
             Self::List(items) => items.iter().map(String::as_str).collect(),
         };
+        ensure!(
+            items.len() <= limit,
+            "more than the limit of {limit} {what}"
+        );
         let trimmed = items.into_iter().map(str::trim);
-        trimmed
+        Ok(trimmed
             .filter(|item| !item.is_empty())
             .map(Into::into)
-            .collect()
+            .collect())
     }
 
-    pub fn lower_case_list(&self) -> Vec<String> {
-        self.list()
-            .iter()
-            .map(|item| item.to_ascii_lowercase())
-            .collect()
+    pub fn lower_case_list(&self) -> Result<Vec<String>> {
+        self.list().map(lower_case)
+    }
+
+    pub fn domains(&self) -> Result<Vec<String>> {
+        self.at_most(MOST_DOMAINS, "items").map(lower_case)
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
@@ -98,11 +102,7 @@ impl Value {
     }
 
     pub fn paths(&self) -> Result<Vec<PathBuf>> {
-        ensure!(
-            self.count() <= MOST_PATHS,
-            "more than the limit of {MOST_PATHS} paths"
-        );
-        self.list()
+        self.at_most(MOST_PATHS, "paths")?
             .iter()
             .map(|item| container_path(item))
             .collect()
@@ -116,11 +116,11 @@ impl Value {
             let known = upper.trim_start_matches("CAP_").parse().ok();
             known.with_context(|| format!("unknown capability {name:?}; {HINT}"))
         };
-        self.list().iter().map(parse).collect()
+        self.list()?.iter().map(parse).collect()
     }
 
     pub fn system_calls(&self) -> Result<Vec<String>> {
-        let names = self.lower_case_list();
+        let names = self.lower_case_list()?;
         if let Some(unknown) = names.iter().find(|name| !seccomp::is_call(name)) {
             bail!(
                 "unknown system call {unknown:?}; the valid ones are those of syscalls(2), \
@@ -143,6 +143,11 @@ impl Value {
         );
         Ok(name)
     }
+}
+
+fn lower_case(mut items: Vec<String>) -> Vec<String> {
+    items.iter_mut().for_each(|it| it.make_ascii_lowercase());
+    items
 }
 
 fn container_path(text: &str) -> Result<PathBuf> {

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use construct_runc::plan::{Hardening, ProcessPlan};
 use construct_runc::policy::granted_capabilities;
-use construct_runc::settings::{self, Choice, ConfigFile, KEYS, Settings};
+use construct_runc::settings::{self, Choice, ConfigFile, SETTINGS, Settings};
 use construct_runc::spec::{self, Config, lenient};
 use parsers::PARSERS;
 use parsers::mutate::{self, Dice};
@@ -54,7 +54,7 @@ const VALUES: &str = "true,false,off,best-effort,required,writable,read-only,hid
 
 fn assignments(most: usize) -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
     static VALID: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
-        let keys = KEYS.split(", ");
+        let keys = SETTINGS.iter().map(|setting| setting.key);
         let all = keys.flat_map(|key| VALUES.split(',').map(move |value| (key, value)));
         all.filter(|(key, value)| {
             let value = settings::Value::Text((*value).into());
@@ -63,7 +63,13 @@ fn assignments(most: usize) -> impl Strategy<Value = Vec<(&'static str, &'static
         .collect()
     });
     // By key first, or the lists, which take any value, would crowd the choices out.
-    let one = select(KEYS.split(", ").collect::<Vec<_>>()).prop_flat_map(|key| {
+    let one = select(
+        SETTINGS
+            .iter()
+            .map(|setting| setting.key)
+            .collect::<Vec<_>>(),
+    )
+    .prop_flat_map(|key| {
         select(Vec::from_iter(
             VALID.iter().copied().filter(|it| it.0 == key),
         ))

@@ -5,7 +5,7 @@ mod program;
 use std::path::Path;
 
 use construct_runc::settings::{
-    self, Choice, ConfigFile, KEYS, NetworkMode, OtherMounts, Settings,
+    self, Choice, ConfigFile, Merge, NetworkMode, OtherMounts, SETTINGS, Settings,
 };
 use oci_spec::runtime::Capability;
 
@@ -365,7 +365,7 @@ fn an_allow_list_without_a_network_mode_is_refused() {
 #[test]
 fn a_bad_key_or_value_is_refused_in_every_source_with_the_valid_ones() {
     for (key, value, words) in [
-        ("imgae", "writable", KEYS),
+        ("imgae", "writable", "landlock, image, tool_dirs"),
         ("image", "rw", "read-only, writable"),
         ("landlock", "maybe", "required, best-effort, off"),
         ("other_mounts", "", "read-only, hidden, as-is"),
@@ -462,10 +462,38 @@ fn a_bad_config_file_is_refused_with_the_cause() {
     }
 }
 
+/// The cells of each row in the table of `docs/policy.md` that has this heading, without links.
+fn reference_table(heading: &str) -> Vec<Vec<String>> {
+    let lines = include_str!("../../docs/policy.md").lines();
+    let rows = lines.skip_while(|line| *line != heading).skip(2);
+    let link = regex_automata::meta::Regex::new(r"\[|\]\([^)]*\)").unwrap();
+    let plain = |cell: &str| link.split(cell).map(|span| &cell[span]).collect();
+    rows.take_while(|line| line.starts_with('|'))
+        .map(|line| line.trim_matches(['|', ' ']).split(" | "))
+        .map(|cells| cells.map(plain).collect())
+        .collect()
+}
+
 #[test]
-fn the_reference_names_every_key() {
-    let reference = include_str!("../../docs/policy.md");
-    for key in KEYS.split(", ") {
-        assert!(reference.contains(&format!("`{key}`")), "{key}");
+fn the_reference_gives_each_setting_with_its_help() {
+    let documented = reference_table("| Key | Under `agent` | Value |");
+    assert_eq!(documented.len(), SETTINGS.len());
+    for (row, setting) in documented.iter().zip(SETTINGS) {
+        assert_eq!(row[0], format!("`{}`", setting.key));
+        assert!(row[2].starts_with(setting.help), "{row:?}");
+    }
+}
+
+#[test]
+fn the_reference_says_how_each_list_is_merged() {
+    let documented = reference_table("| Lists | A later layer |");
+    for (merge, words) in [(Merge::Add, "Adds"), (Merge::Replace, "Replaces")] {
+        let keys: Vec<String> = SETTINGS
+            .iter()
+            .filter(|it| it.merge == merge && Settings::default().entries(it.key).is_some())
+            .map(|it| format!("`{}`", it.key))
+            .collect();
+        let row = documented.iter().find(|row| row[1].starts_with(words));
+        assert_eq!(row.unwrap()[0], keys.join(", "));
     }
 }
