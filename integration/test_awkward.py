@@ -72,7 +72,7 @@ def test_a_mount_target_that_loops_or_covers_the_root_or_proc_is_refused(bundle,
 @pytest.mark.parametrize("place", ["proc", "sys"])
 def test_a_link_at_a_kernel_file_system_is_refused(bundle, outside, place):
     replace(bundle.rootfs / place).symlink_to(outside / "directory")
-    assert "ordinary directory" in attempt(bundle, ["true"]).err
+    assert "mount point must be a directory" in attempt(bundle, ["true"]).err
 
 
 @pytest.mark.parametrize("has_tmpfs", [True, False])
@@ -135,7 +135,8 @@ def test_an_odd_passwd_and_group(bundle, outside, make):
 @pytest.mark.parametrize("place", ["tmp", "run", "var", "root", "usr/local/cargo"])
 def test_a_link_at_a_writable_place_unlocks_nothing_else(hardened, place):
     replace(hardened.rootfs / place).symlink_to("/etc")
-    attempt(hardened, "touch /etc/new 2>/dev/null || true")
+    result = attempt(hardened, "touch /etc/new 2>/dev/null; echo ran")
+    assert result.out == "ran", result
     assert not (hardened.rootfs / "etc/new").exists()
 
 
@@ -154,11 +155,11 @@ def test_a_target_that_is_swapped_for_a_link_during_set_up(bundle, project, outs
 
     (swapper := threading.Thread(target=swap)).start()
     try:
-        for _ in range(10):
-            attempt(bundle, ["true"])
+        results = [attempt(bundle, ["true"]) for _ in range(10)]
     finally:
         done.set()
         swapper.join()
+    assert all(result.code == 0 or "/swapped/" in result.err for result in results), results
     assert list((outside / "directory").iterdir()) == []
 
 
@@ -247,7 +248,8 @@ def test_a_link_left_where_the_next_container_has_a_mount(hardened, project, out
     (project / "node_modules").symlink_to(outside / "directory")
     hardened.use_project(project)
     hardened.spec["mounts"].append({"destination": "/workspace/node_modules", "type": "tmpfs", "source": "tmpfs"})
-    attempt(hardened, "touch /workspace/node_modules/new 2>/dev/null || true")
+    result = attempt(hardened, "touch /workspace/node_modules/new 2>/dev/null; echo ran")
+    assert result.out == "ran", result
     assert list((outside / "directory").iterdir()) == []
 
 

@@ -65,6 +65,29 @@ def test_explaining_a_bundle_starts_nothing_and_gives_what_create_then_saves(bun
     assert json.loads(bundle.cli("explain", "--json", bundle.id).out) == before | {"id": bundle.id}
 
 
+def test_a_path_to_hide_that_is_absent_gets_a_notice_and_is_not_shown_as_hidden(bundle, project):
+    project.write("notes/private", "text")
+    bundle.use_project(project)
+    bundle.flags = ["--set", "hidden=/workspace/notes,/workspace/notes/private,/workspace/later"]
+    told = bundle.run("true").err
+    assert "not hidden" in told and "/workspace/later" in told and "notes" not in told
+
+    bundle.start()
+    assert bundle.exec("echo made > /workspace/later; cat /workspace/later").out == "made"
+    summary = json.loads(bundle.cli("explain", "--json", bundle.id).out)
+    hidden = [place["path"] for place in summary["places"] if place["access"] == "hidden"]
+    assert "/workspace/notes" in hidden and "/workspace/later" not in hidden
+    assert any("/workspace/later" in notice for notice in summary["notices"])
+    assert json.loads(bundle.cli("why", "--json", bundle.id, "/workspace/later").out)["allowed"]
+    assert not json.loads(bundle.cli("why", "--json", bundle.id, "/workspace/notes/private", check=False).out)["allowed"]
+
+
+def test_a_very_long_value_is_explained(bundle):
+    bundle.spec["annotations"] = {"construct.hidden": "/" + "/".join(["x" * 99] * 700)}
+    bundle.save(["true"])
+    assert "x" * 99 in bundle.cli("explain", "--bundle", ".").out
+
+
 @pytest.mark.parametrize("runtime", [AGENT, STRICT, SERVICE, NESTED])
 def test_why_agrees_with_what_a_write_does(docker, project, data, runtime):
     project.git_init()

@@ -10,7 +10,6 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use log::Level;
 
 use crate::commands::Command;
-use crate::launch::seal;
 use crate::options::{Global, program_name};
 use crate::{NAME, error, logging, spec};
 
@@ -40,21 +39,11 @@ pub struct Cli {
 
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = env::args_os().collect();
-    // Sealing starts the program over, so the less that is done before it, the better.
-    // This is a guess; the launch asks again, and reports a failure.
-    if arguments
-        .iter()
-        .any(|word| matches!(word.to_str(), Some("create" | "run" | "exec" | "sandbox")))
-    {
-        let _ = seal::ensure();
-    }
-    let mut grammar = Cli::command().mut_subcommands(|verb| {
+    let grammar = Cli::command().mut_subcommands(|verb| {
         let name = format!("{} {}", program_name(), verb.get_name());
         verb.help_template(HELP).display_name(name)
     });
-    let parsed = grammar.try_get_matches_from_mut(&arguments);
-    // Freeing the grammar would only cost time.
-    std::mem::forget(grammar);
+    let parsed = grammar.try_get_matches_from(&arguments);
     let Cli {
         global,
         version,
@@ -106,13 +95,6 @@ fn report_usage(mistake: &clap::Error, arguments: &[OsString]) -> ExitCode {
         ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
     ) {
         return ExitCode::SUCCESS;
-    }
-    if let Some(verb) = mistake.get(ContextKind::InvalidSubcommand)
-        && arguments
-            .iter()
-            .any(|word| word == "-h" || word == "--help")
-    {
-        logging::tell(&format!("No help topic for '{verb}'"));
     }
     // Podman and CRI-O test for a flag by leaving out its value and looking for these words.
     let value = mistake.get(ContextKind::InvalidValue);

@@ -5,6 +5,7 @@
 pub mod apparmor;
 pub mod audit;
 pub mod caller;
+pub mod capabilities;
 pub mod cgroup;
 pub mod changes;
 pub mod channel;
@@ -20,6 +21,7 @@ pub mod explain;
 pub mod files;
 pub mod hooks;
 pub mod host;
+pub mod id;
 pub mod init;
 pub mod install;
 pub mod kernel;

@@ -1,3 +1,3 @@
-#![no_main]
-
-construct_runc::entry_point!(construct_runc::cli::main);
+fn main() -> std::process::ExitCode {
+    construct_runc::cli::main()
+}

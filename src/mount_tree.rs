@@ -52,3 +52,9 @@ pub fn propagate(mount: impl AsFd, flags: u64) -> Result<()> {
     };
     Ok(change(mount, wanted)?)
 }
+
+pub fn is_mount_root(file: impl AsFd) -> rustix::io::Result<bool> {
+    use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
+    let found = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    Ok(found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}

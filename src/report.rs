@@ -181,19 +181,11 @@ impl Record {
     /// The latest deleted container with this id, or with the only id that starts so.
     pub fn find(prefix: &str) -> Result<Option<Self>> {
         let text = read_stored()?;
-        let mut found: Vec<_> = headings(&text)
-            .filter(|(heading, _)| heading.id.starts_with(prefix))
-            .collect();
-        if found.iter().any(|(heading, _)| heading.id == prefix) {
-            found.retain(|(heading, _)| heading.id == prefix);
-        }
-        let Some((latest, line)) = found.pop() else {
+        let all: Vec<_> = headings(&text).collect();
+        let id = crate::id::complete(prefix, all.iter().map(|(heading, _)| &*heading.id))?;
+        let Some((latest, line)) = all.iter().rfind(|(heading, _)| Some(&*heading.id) == id) else {
             return Ok(None);
         };
-        ensure!(
-            found.iter().all(|(heading, _)| heading.id == latest.id),
-            "several deleted containers have an id that starts with {prefix}"
-        );
         ensure!(
             latest.format == FORMAT,
             "the report of {} is in format {}, which this version cannot read; upgrade construct-runc",

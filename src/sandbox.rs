@@ -128,7 +128,9 @@ impl Sandbox {
 
         if let Some(settings) = settings {
             settings.system_mounts = system_mounts;
-            settings.hidden.extend(SECRETS.map(PathBuf::from));
+            let secrets = SECRETS.into_iter().map(PathBuf::from);
+            let may_exist = |path: &PathBuf| path.try_exists().unwrap_or(true);
+            settings.hidden.extend(secrets.filter(may_exist));
             settings.project.get_or_insert(project.path);
             if settings.map_owner == MapOwner::Auto {
                 settings.map_owner = MapOwner::Always;

@@ -94,9 +94,7 @@ fn each_profile_allows_its_own_namespaces() {
         "unshare -Urm mount -t tmpfs none /tmp",
     );
     let both = || [browser, mounting].map(|it| succeeds(&format!("PATH=$PATH:/usr/sbin {it}")));
-    if both() != [true; 2] {
-        return eprintln!("skipped: this user cannot make user namespaces");
-    }
+    assert_eq!(both(), [true; 2], "this test needs user namespaces");
     assert_eq!(
         under(&plain(&fixture("docker26-workspace")), both),
         [false, false]
@@ -109,10 +107,7 @@ fn each_profile_allows_its_own_namespaces() {
 #[test]
 fn bubblewrap_works_under_nested() {
     let bwrap = || succeeds("bwrap --unshare-all --hostname box --ro-bind / / --dev /dev true");
-    if !bwrap() {
-        return eprintln!("skipped: bubblewrap is missing, or cannot run for this user");
-    }
-    // With set-uid files allowed: bubblewrap 0.12 has no fallback for openat2.
+    assert!(bwrap(), "this test needs bubblewrap and user namespaces");
     let docker = fixture("docker26-workspace");
     let filter = |name| hardened(Some(&docker), &Hardening::new(&builtin(name)));
     assert!(under(&filter("nested"), bwrap));

@@ -21,6 +21,7 @@ use super::{git, mount, short_id};
 use crate::escape::quoted;
 use crate::files;
 use crate::files::tree::{Node, Time, Tree};
+use crate::process::Saved;
 use crate::secrets::{Masker, Report, Scan};
 
 pub struct Request<'a> {
@@ -85,7 +86,7 @@ impl Overlay {
     /// Records the process that mounts the overlay, so that the set is not applied while it runs.
     pub fn record_holder(&self, pid: i32, is_in_user_namespace: bool) -> Result<()> {
         let holder = Holder {
-            process: Holder::identify(pid.cast_unsigned()),
+            process: Saved::new(pid).ok().map(|it| (it.pid, it.start_time)),
             user_xattrs: is_in_user_namespace,
         };
         let record = || anyhow::Ok(holder.write(&files::handle(self.place.join(HOLDER))?)?);

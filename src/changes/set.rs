@@ -16,8 +16,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use procfs_core::FromRead;
-use procfs_core::process::Stat;
 use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use super::remove::remove_all;
 use crate::escape::quoted;
 use crate::files::tree::{Time, Tree, cause};
+use crate::process::Saved;
 use crate::secrets::{Options, Report};
 use crate::{dirs, files};
 
@@ -60,7 +59,7 @@ pub struct Hiding {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Holder {
     /// A process id with its start time.
-    pub process: Option<(u32, u64)>,
+    pub process: Option<(i32, u64)>,
     /// Whether overlayfs keeps its marks under `user.`. If not, the container can write those.
     pub user_xattrs: bool,
 }
@@ -73,12 +72,6 @@ impl Holder {
             format!("{:100}", serde_json::to_string(self)?).as_bytes(),
             0,
         )
-    }
-
-    /// A zombie has let go of its mounts.
-    pub fn identify(process: u32) -> Option<(u32, u64)> {
-        let stat = Stat::from_file(format!("/proc/{process}/stat")).ok()?;
-        (stat.state != 'Z').then_some((stat.pid.cast_unsigned(), stat.starttime))
     }
 }
 
@@ -176,23 +169,15 @@ impl Store {
         erase(&place)
     }
 
-    fn locate(&self, prefix: &str, mut ids: Vec<String>) -> Result<PathBuf> {
-        ids.retain(|id| !prefix.is_empty() && id.starts_with(prefix));
-        match ids.as_slice() {
-            [] => bail!(
+    fn locate(&self, prefix: &str, ids: Vec<String>) -> Result<PathBuf> {
+        let Some(id) = crate::id::complete(prefix, ids.iter().map(String::as_str))? else {
+            bail!(
                 "no set of changes in {} has an id that begins with {}; `construct-runc changes` lists them, and Docker's belong to root",
                 quoted(&self.0),
                 quoted(prefix)
-            ),
-            [first, _, ..] if first != prefix => {
-                bail!(
-                    "{} is ambiguous: it begins {}",
-                    quoted(prefix),
-                    quoted(ids.join(", "))
-                )
-            }
-            [first, ..] => Ok(self.canonical()?.join(first)),
-        }
+            );
+        };
+        Ok(self.canonical()?.join(id))
     }
 }
 
@@ -249,7 +234,7 @@ impl Set {
 
     pub fn is_running(&self) -> bool {
         let process = self.holder().ok().and_then(|holder| holder.process);
-        process.is_some_and(|(pid, _)| Holder::identify(pid) == process)
+        process.is_some_and(|(pid, start_time)| Saved { pid, start_time }.is_alive())
     }
 
     /// Whether the machine went down under the container, whose writes were never synced.

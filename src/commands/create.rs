@@ -31,6 +31,8 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
 
 pub fn create(args: &Args, global: &Global, detach: bool) -> Result<Created> {
     validate_id(&args.id)?;
+    // Sealing may start the program over, so it comes before any other work.
+    launch::seal::ensure()?;
     if global.systemd_cgroup {
         crate::cgroup::greet_systemd(global.rootless_cgroup());
     }

@@ -58,6 +58,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    // Sealing may start the program over, so it comes before any other work.
+    launch::seal::ensure()?;
     let (id, command) = args
         .words
         .split_first()

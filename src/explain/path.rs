@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use oci_spec::runtime::{Capability, LinuxIdMapping, LinuxNamespaceType};
+use oci_spec::runtime::{LinuxIdMapping, LinuxNamespaceType};
 use rustix::fs::FileType;
 
 use super::Subject;
@@ -11,7 +11,6 @@ use super::answer::Answer;
 use super::remedy::Remedy;
 use crate::escape::shell_word;
 use crate::policy::{Access, Grant, Origin, Place};
-use crate::spec::items;
 use crate::{caller, files};
 
 pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
@@ -233,20 +232,8 @@ fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
     if config.has_namespace(LinuxNamespaceType::User) || !caller::is_root() {
         return;
     }
-    let user = config.process.user();
-    let is_member =
-        user.gid() == found.st_gid || items(user.additional_gids()).contains(&found.st_gid);
-    let bit = match user.uid() {
-        uid if uid == found.st_uid => 0o200,
-        _ if is_member => 0o020,
-        _ => 0o002,
-    };
-    let overrides = user.uid() == 0
-        && subject
-            .policy
-            .capabilities
-            .contains(&Capability::DacOverride);
-    if found.st_mode & bit != 0 || overrides {
+    let owner = (found.st_uid, found.st_gid);
+    if subject.policy.mode_lets_write(config, found.st_mode, owner) {
         return;
     }
     answer.reasons.push(format!(
@@ -255,7 +242,7 @@ fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
         found.st_uid,
         found.st_gid,
         found.st_mode & 0o7777,
-        user.uid()
+        config.process.user().uid()
     ));
     if answer.allowed {
         (answer.allowed, answer.verdict) = (false, "read-only, for its mode".into());

@@ -28,7 +28,7 @@ pub struct Summary<'a> {
     project: &'a Option<Project>,
     decisions: &'a [Decision],
     places: Vec<Place>,
-    notices: &'a [String],
+    notices: Vec<String>,
     settings: &'a Settings,
 }
 
@@ -94,16 +94,23 @@ impl<'a> Summary<'a> {
             project: &policy.project,
             decisions: &policy.decisions,
             places,
-            notices: &policy.notices,
+            notices: policy.notices.clone(),
             settings: &policy.settings,
         }
     }
 
     pub fn of(subject: &'a Subject) -> Self {
-        Self {
-            id: Some(&subject.record.id),
-            ..Self::new(&subject.policy, &subject.view.terms)
-        }
+        let Subject { policy, view, .. } = subject;
+        let mut summary = Self::new(policy, &view.terms);
+        summary.id = Some(&subject.record.id);
+        let masked = policy.hidden.iter().filter(|path| view.is_masked(path));
+        let covered = masked.cloned().collect();
+        let uncovered = policy.uncovered(&covered);
+        summary
+            .places
+            .retain(|place| !uncovered.contains(&place.path));
+        summary.notices.extend(policy.notice_of_uncovered(&covered));
+        summary
     }
 
     pub fn text(&self) -> String {

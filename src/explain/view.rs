@@ -9,10 +9,10 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Result, ensure};
 use rustix::fs::Stat;
 
-use crate::files;
 use crate::policy::{Access, Grant, HIDDEN_VARIABLE, Origin, Place, Policy, ProcessTerms};
 use crate::spec::{Config, items};
 use crate::state::Container;
+use crate::{files, mount_tree};
 
 /// As many as the kernel follows.
 const MOST_LINKS: usize = 40;
@@ -143,6 +143,14 @@ impl View {
         rustix::fs::fstat(self.open(path)?).ok()
     }
 
+    /// Whether a mask lies on `path`. One that was made after the start exists, but has none.
+    pub fn is_masked(&self, path: &Path) -> bool {
+        let Some(root) = &self.root else {
+            return true;
+        };
+        files::in_root(root, path).is_ok_and(|found| mount_tree::is_mount_root(found) == Ok(true))
+    }
+
     /// The place that decides about `path`, which is free of links, and the path from there on.
     pub fn place_of(&self, policy: &Policy, path: &Path) -> Option<(Place, PathBuf)> {
         let mut all = places(policy, &self.terms);
@@ -185,7 +193,8 @@ impl View {
             let rest = path.strip_prefix(&real).ok()?.to_owned();
             let is_mask = masks.contains(&place.path);
             // Only what exists gets a mask or a rule.
-            let is_void = (is_mask || is_rule) && self.root.is_some() && self.stat(&real).is_none();
+            let is_void = (is_mask && !self.is_masked(&real))
+                || (is_rule && self.root.is_some() && self.stat(&real).is_none());
             (!is_void).then(|| ((is_mask, real.as_os_str().len()), (place, rest)))
         });
         holders

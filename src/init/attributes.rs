@@ -48,7 +48,7 @@ pub(super) fn apply(steps: &Steps, root: &OwnedFd) -> Result<()> {
         let set = set_scheduler(scheduler);
         ensure!(
             set != Err(nix::Error::EPERM) || !has_cpuset,
-            "process scheduler can't be used together with AllowedCPUs"
+            "the kernel refuses process.scheduler for a container that linux.resources.cpu.cpus limits; remove one of the two"
         );
         set.context("set process.scheduler")?;
     }

@@ -1,5 +1,6 @@
 //! What only the first process does: it makes the namespaces and the file tree.
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
@@ -71,8 +72,14 @@ pub fn build_container(
 
     let mut masks = Masks::new(&rootfs.root, config);
     masks.apply_specs(|_| true)?;
-    for path in policy.iter().flat_map(|policy| &policy.hidden) {
-        masks.hide(path)?;
+    if let Some(policy) = policy {
+        let mut covered = BTreeSet::new();
+        for path in &policy.hidden {
+            if masks.hide(path)? {
+                covered.insert(path.clone());
+            }
+        }
+        rootfs.notices.extend(policy.notice_of_uncovered(&covered));
     }
     // The policy has pinned what lies above its own.
     for path in &plan.terms.hidden {

@@ -4,15 +4,16 @@ use std::ffi::CString;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
+use caps::{CapSet, Capability, CapsHashSet};
 use libcontainer::capabilities::CapabilityExt;
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
 use oci_spec::runtime::{Capabilities, LinuxCapabilities, Process};
 use rustix::fs::{AtFlags, Mode};
-use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::Steps;
+use crate::capabilities::{self, Sets};
 use crate::channel::{Channel, Message};
 use crate::plan::ProcessPlan;
 use crate::spec::{items, non_empty};
@@ -101,46 +102,32 @@ pub fn make_scratch_home(root: &OwnedFd, plan: &ProcessPlan, runtime: &Channel) 
     }
 }
 
-fn bits(process: &Process, pick: fn(&LinuxCapabilities) -> &Option<Capabilities>) -> CapabilitySet {
+fn named(process: &Process, pick: fn(&LinuxCapabilities) -> &Option<Capabilities>) -> CapsHashSet {
     let named = process.capabilities().iter().flat_map(pick).flatten();
-    CapabilitySet::from_bits_retain(named.fold(0, |all, one| all | one.to_cap().bitmask()))
+    named.map(CapabilityExt::to_cap).collect()
 }
 
-fn each(set: CapabilitySet) -> impl Iterator<Item = CapabilitySet> {
-    (0..u64::BITS)
-        .map(|bit| CapabilitySet::from_bits_retain(1 << bit))
-        .filter(move |one| set.contains(*one))
-}
-
-fn name(capability: CapabilitySet) -> String {
-    let known = caps::all()
-        .into_iter()
-        .find(|known| known.bitmask() == capability.bits());
-    known.map_or_else(|| format!("{capability:?}"), |known| known.to_string())
+fn in_order(set: CapsHashSet) -> Vec<Capability> {
+    let mut all = Vec::from_iter(set);
+    all.sort_by_key(Capability::index);
+    all
 }
 
 /// Becomes the spec's user, with exactly the spec's capabilities in all five sets.
 pub fn assume(process: &Process, installs_filter: bool, runtime: &Channel) -> Result<()> {
     let warn = |text: String| runtime.send(&Message::Warning(text), None);
-    let held = thread::capabilities(None)?.permitted;
-    let bounding = bits(process, LinuxCapabilities::bounding);
-    let mut permitted = bits(process, LinuxCapabilities::permitted);
-    let mut effective = bits(process, LinuxCapabilities::effective);
-    let inheritable = bits(process, LinuxCapabilities::inheritable);
-    for lacking in each((permitted | effective | inheritable) - held) {
+    let held = caps::read(None, CapSet::Permitted)?;
+    let mut permitted = named(process, LinuxCapabilities::permitted);
+    let mut effective = named(process, LinuxCapabilities::effective);
+    let inheritable = named(process, LinuxCapabilities::inheritable);
+    let wanted = &(&permitted | &effective) | &inheritable;
+    for lacking in in_order(&wanted - &held) {
         warn(format!(
-            "can't grant {}, which the runtime does not hold",
-            name(lacking)
+            "can't grant {lacking}, which the runtime does not hold"
         ))?;
     }
 
-    for unwanted in each(CapabilitySet::from_bits_retain(!bounding.bits())) {
-        match thread::remove_capability_from_bounding_set(unwanted) {
-            // Past the last one that this kernel knows.
-            Err(rustix::io::Errno::INVAL) => break,
-            dropped => dropped.context("drop capabilities from the bounding set")?,
-        }
-    }
+    capabilities::limit_bounding_set(&named(process, LinuxCapabilities::bounding))?;
     prctl::set_keepcaps(true)?;
     let user = process.user();
     let groups: Vec<Gid> = items(user.additional_gids())
@@ -149,31 +136,30 @@ pub fn assume(process: &Process, installs_filter: bool, runtime: &Channel) -> Re
         .collect();
     match setgroups(&groups) {
         // We hold CAP_SETGID, so the namespace forbids it: it was made without root.
-        Err(Errno::EPERM) if held.contains(CapabilitySet::SETGID) => {}
+        Err(Errno::EPERM) if held.contains(&Capability::CAP_SETGID) => {}
         set => set.context("set the supplementary groups")?,
     }
     set_user(user.uid(), user.gid())?;
     prctl::set_keepcaps(false)?;
 
+    let ambient = named(process, LinuxCapabilities::ambient);
+    let inheritable = &inheritable & &held;
+    let raisable = &(&ambient & &permitted) & &inheritable;
     // Without no-new-privileges, installing the filter takes this. `execve` then takes it away.
     if installs_filter && process.no_new_privileges() != Some(true) {
-        permitted |= CapabilitySet::SYS_ADMIN;
-        effective |= CapabilitySet::SYS_ADMIN;
+        permitted.insert(Capability::CAP_SYS_ADMIN);
+        effective.insert(Capability::CAP_SYS_ADMIN);
     }
-    let ambient = bits(process, LinuxCapabilities::ambient);
-    let raisable = ambient & bits(process, LinuxCapabilities::permitted) & inheritable & held;
-    let sets = CapabilitySets {
-        effective: effective & held,
-        permitted: permitted & held,
-        inheritable: inheritable & held,
-    };
-    thread::set_capabilities(None, sets).context("set capabilities")?;
-    thread::clear_ambient_capability_set()?;
-    each(raisable).try_for_each(|one| thread::configure_capability_in_ambient_set(one, true))?;
-    each(ambient - raisable).try_for_each(|one| {
+    capabilities::set(&Sets {
+        permitted: &(&permitted & &held),
+        effective: &(&effective & &held),
+        inheritable: &inheritable,
+        ambient: &raisable,
+    })?;
+    for lacking in in_order(&ambient - &raisable) {
         warn(format!(
-            "can't raise ambient capability {}: it is not both permitted and inheritable",
-            name(one)
-        ))
-    })
+            "can't raise ambient capability {lacking}: it is not both permitted and inheritable"
+        ))?;
+    }
+    Ok(())
 }

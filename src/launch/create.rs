@@ -85,10 +85,7 @@ pub fn create(
         };
         launch.run(&mut container, streams, foreground.as_mut())
     };
-    let launched = { launch }();
-    // Since the clone, freeing these would first copy every page that they lie on.
-    std::mem::forget((config, hardening, plan));
-    match launched {
+    match { launch }() {
         Ok(init) => Ok(Created {
             container,
             init,

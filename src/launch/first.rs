@@ -222,7 +222,7 @@ impl Launch<'_> {
         if !container.state.owns_pid_namespace && !container.cgroup()?.exists() {
             log::warn!(
                 "this container has neither a cgroup nor a PID namespace, so its processes cannot all \
-                 be found and killed. Such configuration is strongly discouraged"
+                 be found and killed; give it one of the two"
             );
         }
         if let Some(rdt) = linux.intel_rdt() {

@@ -121,13 +121,13 @@ fn inherit_attributes(steps: &Steps) -> Result<()> {
     {
         set_cpuset_affinity_from_string(Pid::from_raw(0), cpus)
             .context("set execCPUAffinity.initial")?;
-        // It lasts only while the namespaces are joined, so the log alone can show it. The label is runc's.
+        // It lasts only while the namespaces are joined, so the log alone can show it.
         let applied = nix::sched::sched_getaffinity(Pid::from_raw(0))?;
         let mask: u64 = (0..64)
             .filter(|cpu| applied.is_set(*cpu) == Ok(true))
             .map(|cpu| 1 << cpu)
             .sum();
-        log::debug!("nsexec: affinity: {mask:#x}");
+        log::debug!("initial CPU affinity: {mask:#x}");
     }
     Ok(())
 }

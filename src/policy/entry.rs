@@ -111,11 +111,7 @@ impl Entry {
                 let is_stand_in = found.path == destination;
                 match destination.to_str() {
                     Some("/dev/shm" | "/dev/mqueue") if is_stand_in => {
-                        if policy
-                            .decisions
-                            .iter()
-                            .all(|decision| decision.subject != "IPC namespace")
-                        {
+                        if !policy.replaces_hosts_ipc {
                             policy.notices.push(format!(
                                 "the host's {} is replaced by a private one",
                                 destination.display()

@@ -42,6 +42,7 @@ pub(super) fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) 
         let namespaces = config.linux.namespaces_mut().get_or_insert_default();
         namespaces.retain(|namespace| namespace.typ() != Kind::Ipc);
         namespaces.push(private);
+        policy.replaces_hosts_ipc = true;
         policy
             .notices
             .push("the host's IPC namespace and /dev/shm are replaced by private ones".into());

@@ -19,6 +19,7 @@ mod process;
 pub mod project;
 pub mod sockets;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -33,6 +34,7 @@ pub use process::{HIDDEN_VARIABLE, ProcessTerms};
 
 use crate::apparmor::StandIn;
 use crate::elf::Architecture;
+use crate::escape::quoted;
 use crate::kernel::KernelVersion;
 use crate::settings::{Landlock, Settings};
 use crate::spec::Config;
@@ -43,7 +45,6 @@ pub const OLDEST_LANDLOCK: i32 = 2;
 pub const SOCKET_SCOPE_LANDLOCK: i32 = 6;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Policy {
     pub settings: Settings,
     pub project: Option<Project>,
@@ -57,7 +58,11 @@ pub struct Policy {
     /// The engine said that the user wrote its seccomp profile.
     pub custom_engine_seccomp: bool,
     /// The container cannot give a file content without clearing its set-uid bit.
+    #[serde(default)]
     pub writes_clear_setuid: bool,
+    /// The engine asked for the host's IPC namespace, and the container gets a private one.
+    #[serde(default)]
+    pub replaces_hosts_ipc: bool,
     /// The AppArmor profile to load, which has replaced the engine's.
     pub apparmor: Option<StandIn>,
     /// What keeps a browser from its sandbox. `None` for a container of release 0.1.0.
@@ -274,6 +279,29 @@ impl Policy {
             .iter()
             .filter(|place| path.starts_with(&place.path));
         holders.max_by_key(|place| place.path.as_os_str().len())
+    }
+
+    /// The paths of the `hidden` setting that lie in none of those that were `covered`.
+    pub fn uncovered<'a>(&'a self, covered: &BTreeSet<PathBuf>) -> BTreeSet<&'a PathBuf> {
+        let hidden = self.settings.hidden.iter();
+        hidden
+            .filter(|path| !paths::covers(covered, path))
+            .collect()
+    }
+
+    pub fn notice_of_uncovered(&self, covered: &BTreeSet<PathBuf>) -> Option<String> {
+        const MOST_NAMED: usize = 5;
+        let uncovered = self.uncovered(covered);
+        let mut names: Vec<String> = uncovered.iter().take(MOST_NAMED).map(quoted).collect();
+        if uncovered.len() > MOST_NAMED {
+            names.push(format!("and {} more", uncovered.len() - MOST_NAMED));
+        }
+        (!names.is_empty()).then(|| {
+            format!(
+                "not hidden: {}; the `hidden` setting covers only what exists when the container starts",
+                names.join(", ")
+            )
+        })
     }
 
     fn note(

@@ -98,24 +98,32 @@ fn swapped(owner: u32, user: u32) -> Vec<LinuxIdMapping> {
 }
 
 fn can_write(directory: &Source, config: &Config, policy: &Policy) -> bool {
-    let user = config.process.user();
-    let mut groups = items(user.additional_gids())
-        .iter()
-        .copied()
-        .chain([user.gid()]);
-    let bit = if outside_id(user.uid(), config.linux.uid_mappings()) == directory.uid {
-        0o200
-    } else if groups.any(|gid| outside_id(gid, config.linux.gid_mappings()) == directory.gid) {
-        0o020
-    } else {
-        0o002
-    };
     let ids_are_unknown = matches!(
         config.namespace(LinuxNamespaceType::User),
         Namespace::Joined(_)
     );
-    let overrides = user.uid() == 0 && policy.capabilities.contains(&Capability::DacOverride);
-    directory.mode & bit != 0 || overrides || ids_are_unknown
+    let Source { mode, uid, gid, .. } = *directory;
+    ids_are_unknown || policy.mode_lets_write(config, mode, (uid, gid))
+}
+
+impl Policy {
+    /// Whether the container's first process may write a file of this mode and of these host ids.
+    pub fn mode_lets_write(&self, config: &Config, mode: u32, (owner, group): (u32, u32)) -> bool {
+        let user = config.process.user();
+        let mut groups = items(user.additional_gids())
+            .iter()
+            .copied()
+            .chain([user.gid()]);
+        let bit = if outside_id(user.uid(), config.linux.uid_mappings()) == owner {
+            0o200
+        } else if groups.any(|gid| outside_id(gid, config.linux.gid_mappings()) == group) {
+            0o020
+        } else {
+            0o002
+        };
+        let overrides = user.uid() == 0 && self.capabilities.contains(&Capability::DacOverride);
+        mode & bit != 0 || overrides
+    }
 }
 
 #[cfg(test)]

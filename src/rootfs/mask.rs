@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
-use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags};
+use rustix::fs::FileType;
 
 use super::{devices, target};
 use crate::files;
@@ -72,10 +72,7 @@ impl<'a> Masks<'a> {
             let pin = || -> Result<()> {
                 let found = files::in_root_literally(self.root, directory)
                     .or_else(|_| files::in_root(self.root, directory))?;
-                let attributes =
-                    rustix::fs::statx(&found, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?
-                        .stx_attributes;
-                if !attributes.contains(StatxAttributes::MOUNT_ROOT) {
+                if !mount_tree::is_mount_root(&found)? {
                     mount_tree::bind_onto_itself(&found)?;
                 }
                 Ok(())

@@ -112,9 +112,9 @@ pub(super) fn for_kernel(root: &OwnedFd, destination: &Path) -> Result<OwnedFd> 
         Ok(target) if files::kind(&rustix::fs::fstat(&target)?) == FileType::Directory => {
             Ok(target)
         }
-        Ok(_) | Err(Errno::LOOP) => bail!(
-            "it must be mounted on ordinary directory, and the image has a link or a file there"
-        ),
+        Ok(_) | Err(Errno::LOOP) => {
+            bail!("its mount point must be a directory, and the image has a link or a file there")
+        }
         Err(error) => Err(error.into()),
     }
 }

@@ -5,10 +5,10 @@ use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound, PermissionDenied
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{Container, Missing};
-use crate::{dirs, files};
+use crate::{dirs, files, id};
 
 /// No id has an `@`, so this cannot collide with a container under the default root.
 fn directory() -> PathBuf {
@@ -61,15 +61,8 @@ pub fn find(root: &Path, prefix: &str) -> Result<Container> {
             }
         }
     }
-    match found
-        .iter()
-        .position(|container| container.state.id == prefix)
-    {
-        Some(exact) => Ok(found.swap_remove(exact)),
-        None if found.len() > 1 => bail!(
-            "{} containers have an id that starts with {prefix}",
-            found.len()
-        ),
-        None => Ok(found.pop().ok_or(Missing)?),
-    }
+    let ids = found.iter().map(|container| &*container.state.id);
+    let id = id::complete(prefix, ids)?.map(String::from);
+    found.retain(|container| Some(&container.state.id) == id.as_ref());
+    Ok(found.pop().ok_or(Missing)?)
 }

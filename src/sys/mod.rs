@@ -3,7 +3,6 @@
 
 pub mod bpf;
 pub mod descriptors;
-pub mod entry;
 pub mod executable;
 pub mod mount;
 pub mod net;

@@ -23,12 +23,12 @@ pub fn with_mounts(test: impl FnOnce()) {
         return test();
     }
     let name = std::thread::current().name().unwrap().to_owned();
-    for flags in ["-Urm", "-m"] {
-        let probe = Command::new("unshare").args([flags, "true"]).output();
-        if !probe.is_ok_and(|probe| probe.status.success()) {
-            eprintln!("skipped in part: `unshare {flags}` is not allowed here");
-            continue;
-        }
+    let is_root = nix::unistd::geteuid().is_root();
+    for flags in if is_root {
+        &["-Urm", "-m"][..]
+    } else {
+        &["-Urm"]
+    } {
         let mut command = Command::new("unshare");
         command.arg(flags).arg(std::env::current_exe().unwrap());
         let output = command
@@ -39,7 +39,8 @@ pub fn with_mounts(test: impl FnOnce()) {
         let stdout = String::from_utf8_lossy(&output.stdout);
         assert!(
             stdout.contains("1 passed"),
-            "under unshare {flags}:\n{stdout}"
+            "under unshare {flags}:\n{stdout}{}",
+            String::from_utf8_lossy(&output.stderr)
         );
     }
 }

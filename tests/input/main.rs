@@ -2,6 +2,7 @@
 
 mod parsers;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
@@ -117,14 +118,17 @@ fn every_parser_keeps_its_promises_on_damaged_examples() {
                 mutate::json(&input, dice).unwrap_or_else(|| damage(input, dice))
             })
         });
+        let accepted = Cell::new(0);
         let outcome = TestRunner::new(seeded()).run(&damaged, |input| {
-            (parser.check)(&input);
+            accepted.set(accepted.get() + u32::from((parser.check)(&input)));
             Ok(())
         });
         if let Err(TestError::Fail(why, input)) = &outcome {
             panic!("{}: {why}: {}", parser.name, input.escape_ascii());
         }
         outcome.unwrap();
+        // A parser's promises are about what it accepts, so refusals alone would test nothing.
+        assert!(accepted.get() >= 10, "{}: {accepted:?}", parser.name);
     }
 }
 
@@ -164,9 +168,10 @@ proptest! {
         asked.extend(asked_profile.map(|name| ("profile", name)));
         let annotations = asked.iter().map(|(key, text)| (format!("construct.{key}"), (*text).into()));
         let host = resolve(profile, &hosts, &HashMap::new()).unwrap().unwrap();
-        if let Ok(resolved) = resolve(profile, &hosts, &annotations.collect()) {
-            assert_no_looser(&resolved.expect("still hardened"), &host);
-        }
+        let Ok(resolved) = resolve(profile, &hosts, &annotations.collect()) else {
+            return Err(TestCaseError::reject("refused"));
+        };
+        assert_no_looser(&resolved.expect("still hardened"), &host);
     }
 
     #[test]

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, Scope};
+use anyhow::{Result, ensure};
+use caps::{Capability, CapsHashSet};
+use landlock::{ABI, Access, AccessFs, LandlockStatus, Ruleset, RulesetAttr, RulesetStatus, Scope};
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
-};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
 
+use crate::capabilities::{self, Sets};
 use crate::network::firewall::Firewall;
 
 const NOBODY: u32 = 65_534;
@@ -66,41 +65,33 @@ pub fn confine(firewall: &Firewall) -> Result<()> {
     prctl::set_name(c"construct-net")?;
 
     // Marking a socket takes NET_RAW. The filter below withholds the raw sockets that it also gives.
-    let kept = if firewall.covers_helper() {
-        CapabilitySet::NET_RAW
-    } else {
-        CapabilitySet::empty()
-    };
-    for capability in CapabilitySet::all()
-        .difference(kept)
-        .iter()
-        .filter(|c| c.bits().is_power_of_two())
-    {
-        match remove_capability_from_bounding_set(capability) {
-            Ok(()) | Err(rustix::io::Errno::INVAL) => {}
-            Err(error) => return Err(error.into()),
-        }
+    let (mut kept, none) = (CapsHashSet::new(), CapsHashSet::new());
+    if firewall.covers_helper() {
+        kept.insert(Capability::CAP_NET_RAW);
     }
+    capabilities::limit_bounding_set(&kept)?;
     if geteuid().is_root() {
         become_nobody()?;
     }
-    let inheritable = CapabilitySet::empty();
-    set_capabilities(
-        None,
-        CapabilitySets {
-            effective: kept,
-            permitted: kept,
-            inheritable,
-        },
-    )?;
+    capabilities::set(&Sets {
+        permitted: &kept,
+        effective: &kept,
+        inheritable: &none,
+        ambient: &none,
+    })?;
     prctl::set_dumpable(false)?;
 
     // A second layer where the kernel has it: the filter already admits no call that takes a path.
-    Ruleset::default()
+    let status = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V6))?
         .scope(Scope::from_all(ABI::V6))?
         .create()?
         .restrict_self()?;
+    ensure!(
+        status.ruleset != RulesetStatus::NotEnforced
+            || !matches!(status.landlock, LandlockStatus::Available { .. }),
+        "the kernel has Landlock, but did not confine the network helper with it"
+    );
     Ok(seccompiler::apply_filter(&filter()?)?)
 }
 

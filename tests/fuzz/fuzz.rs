@@ -1,7 +1,7 @@
 //! Gives libFuzzer the parser that `FUZZ_PARSER` names, and puts its examples in `FUZZ_CORPUS`.
 #![no_main]
 
-#[path = "../tests/input/parsers/mod.rs"]
+#[path = "../input/parsers/mod.rs"]
 mod parsers;
 
 use std::sync::LazyLock;
