@@ -135,7 +135,7 @@ def test_an_odd_passwd_and_group(bundle, outside, make):
 @pytest.mark.parametrize("place", ["tmp", "run", "var", "root", "usr/local/cargo"])
 def test_a_link_at_a_writable_place_unlocks_nothing_else(hardened, place):
     replace(hardened.rootfs / place).symlink_to("/etc")
-    result = attempt(hardened, "touch /etc/new 2>/dev/null; echo ran")
+    result = attempt(hardened, "touch /etc/new 2>/dev/null || true; echo ran")
     assert result.out == "ran", result
     assert not (hardened.rootfs / "etc/new").exists()
 
@@ -248,7 +248,7 @@ def test_a_link_left_where_the_next_container_has_a_mount(hardened, project, out
     (project / "node_modules").symlink_to(outside / "directory")
     hardened.use_project(project)
     hardened.spec["mounts"].append({"destination": "/workspace/node_modules", "type": "tmpfs", "source": "tmpfs"})
-    result = attempt(hardened, "touch /workspace/node_modules/new 2>/dev/null; echo ran")
+    result = attempt(hardened, "touch /workspace/node_modules/new 2>/dev/null || true; echo ran")
     assert result.out == "ran", result
     assert list((outside / "directory").iterdir()) == []
 

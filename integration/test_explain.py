@@ -67,6 +67,7 @@ def test_explaining_a_bundle_starts_nothing_and_gives_what_create_then_saves(bun
 
 def test_a_path_to_hide_that_is_absent_gets_a_notice_and_is_not_shown_as_hidden(bundle, project):
     project.write("notes/private", "text")
+    project.expect("later")
     bundle.use_project(project)
     bundle.flags = ["--set", "hidden=/workspace/notes,/workspace/notes/private,/workspace/later"]
     told = bundle.run("true").err

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 from lab import AGENT, OFF, OWNER, ROOT, STRICT, execute, runtime_with, wait_until
 
-# It answers every request with the header that its second argument gives.
 SERVER = """
 import socket, sys
 server = socket.socket(socket.AF_UNIX)
@@ -21,7 +20,7 @@ server.listen(512)
 while True:
     with server.accept()[0] as client:
         if client.recv(4096):
-            client.sendall(f"HTTP/1.0 200 OK\\r\\n{sys.argv[2]}\\r\\n\\r\\nOK".encode())
+            client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\nOK")
 """
 
 
@@ -33,6 +32,11 @@ def scratch():
     return path
 
 
+def is_listening(pid, path):
+    rows = (line.split() for line in Path(f"/proc/{pid}/net/unix").read_text().splitlines())
+    return any(row[3] == "00010000" and row[-1] in (str(path), path.name) for row in rows)
+
+
 @pytest.fixture
 def listen():
     """Starts a command, and waits until it has made its socket."""
@@ -42,14 +46,14 @@ def listen():
             path.parent.mkdir(parents=True, exist_ok=True)
             process = stack.enter_context(subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
             stack.callback(process.terminate)
-            wait_until(lambda: f" {path}\n" in Path("/proc/net/unix").read_text(), f"{argv[0]} to listen")
+            wait_until(lambda: path.is_socket() and is_listening(process.pid, path), f"{argv[0]} to listen")
             return path
 
         yield start
 
 
-def serve(listen, path, header="Server: other"):
-    return listen(path, sys.executable, "-c", SERVER, path, header)
+def serve(listen, path, *arguments):
+    return listen(path, sys.executable, "-c", SERVER, path, *arguments)
 
 
 def assert_refused(docker, mount, socket_inside, *options):
@@ -60,17 +64,30 @@ def assert_refused(docker, mount, socket_inside, *options):
 
 
 @pytest.mark.parametrize("by_itself", [True, False], ids=["by-itself", "in-a-directory"])
-@pytest.mark.parametrize("kind", ["proxy", "relay"])
+@pytest.mark.parametrize("kind", ["proxy", "relay", "relay-to-a-link"])
 def test_a_way_to_the_engine_is_known_by_its_listener(docker, listen, scratch, kind, by_itself):
-    path = scratch / "deep/down/api"
+    path, target = scratch / "deep/down/api", Path("/run/docker.sock")
+    if kind == "relay-to-a-link":
+        (link := Path(tempfile.mkdtemp(dir="/run")) / "link").symlink_to(target)
+        target = link
     if kind == "proxy":
-        serve(listen, path, "Api-Version: 1.41")
+        serve(listen, path, f"--upstream={target}")
     else:
-        listen(path, "socat", f"UNIX-LISTEN:{path},fork", "UNIX-CONNECT:/run/docker.sock")
+        listen(path, "socat", f"UNIX-LISTEN:{path},fork", f"UNIX-CONNECT:{target}")
     if by_itself:
         assert_refused(docker, f"{path}:/tmp/api", "/tmp/api")
     else:
         assert_refused(docker, f"{scratch}:/run/ci:ro", "/run/ci/deep/down/api")
+
+
+def test_a_relay_is_known_by_a_relative_path_after_a_rename_and_in_another_network(docker, listen, scratch):
+    engine = "UNIX-CONNECT:/run/docker.sock"
+    listen(scratch / "near", "env", "-C", scratch, "socat", "UNIX-LISTEN:near,fork", engine)
+    assert_refused(docker, f"{scratch}:/run/ci:ro", "/run/ci/near")
+    renamed = (scratch / "near").rename(scratch / "renamed")
+    assert_refused(docker, f"{renamed}:/tmp/api", "/tmp/api")
+    far = listen(scratch / "far", "unshare", "-n", "socat", f"UNIX-LISTEN:{scratch}/far,fork", engine)
+    assert_refused(docker, f"{far}:/tmp/api", "/tmp/api")
 
 
 def test_a_second_containerd_is_known_by_its_listener(docker, listen, scratch):
@@ -94,14 +111,15 @@ def test_an_engines_socket_in_the_project_is_refused(docker, listen, project):
     assert "tmp/engine/docker.sock, which is a container engine's" in docker.run("true", project=project, check=False).err
 
 
-def test_other_sockets_work_and_one_for_a_single_client_is_not_disturbed(docker, listen, scratch):
+def test_other_sockets_work_and_only_the_container_connects_to_them(docker, listen, scratch):
     web = serve(listen, scratch / "web")
     ping = ["curl", "-sf", "--unix-socket", "/tmp/web", "http://web/"]
     assert docker.run(ping, f"--volume={web}:/tmp/web", image="debian").out == "OK"
 
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(scratch / "console"))
-        server.listen(1)
+        server.listen(511)
+        docker.run("true", f"--volume={scratch}:/workspace", "--workdir=/workspace")
         docker.run("echo first | socat -u - UNIX:/tmp/console", f"--volume={scratch}/console:/tmp/console", image="debian")
         assert server.accept()[0].recv(100) == b"first\n"
 
@@ -137,18 +155,33 @@ def test_a_whole_home_is_refused_wherever_it_is(docker, scratch, place, trace, o
 
 def test_a_drive_of_homes_is_refused(docker, scratch):
     make_home(scratch / "c/Users/name", "AppData")
-    for directory in ["c", "c/Users"]:
+    for name in ["one", "two"]:
+        make_home(scratch / "people" / name, ".ssh")
+    for directory in ["c", "c/Users", "people"]:
         assert "a directory of homes" in docker.run("true", "-v", f"{scratch / directory}:/host", check=False).err
 
 
-def test_what_only_looks_like_a_home_stays_usable(docker, scratch):
-    dotfiles = make_home(scratch / "dotfiles", ".ssh", ".bashrc", ".git")
+@pytest.mark.parametrize("place", ["dotfiles", "home/dotfiles", "Users/dotfiles"])
+def test_a_repository_of_dotfiles_is_no_home(docker, scratch, place):
+    dotfiles = make_home(scratch / place, ".ssh", ".bashrc", "AppData", ".git")
     docker.run("touch new", "-v", f"{dotfiles}:/workspace", "-w", "/workspace")
-    for_containers = make_home(scratch / "agent", ".ssh", ".bashrc")
-    docker.run("touch /root/new", "-v", f"{for_containers}:/root")
-    docker.run("mkdir /data/.ssh; chown -R 1000 /data", "-v", "home-like:/data", runtime=OFF)
-    docker.run("touch /data/new", "--user=1000", "-v", "home-like:/data")
-    docker.cli("volume", "rm", "home-like")
+    make_home(dotfiles / "home/bash", ".bashrc")
+    docker.run("touch new", "-v", f"{dotfiles}/home/bash:/workspace", "-w", "/workspace")
+
+
+def test_a_home_that_is_kept_for_containers_stays_usable(docker, scratch):
+    kept = make_home(scratch / "agent", ".ssh", ".bashrc")
+    docker.run("touch /root/new", "-v", f"{kept}:/root")
+    assert "by its .ssh and .bashrc" in docker.run("true", "-v", f"{kept}:/data", "-e", "HOME=/data", check=False).err
+    mine = make_home(scratch / "mine", "home/dev/.ssh", "home/dev/.bash_history")
+    docker.run("touch /root/new", "-v", f"{mine}/home/dev:/root")
+
+
+@pytest.mark.parametrize("name", ["home", "home-like"])
+def test_a_volume_is_no_home(docker, name):
+    docker.run("mkdir /data/.ssh /data/.bashrc; chown -R 1000 /data", "-v", f"{name}:/data", runtime=OFF)
+    docker.run("touch /data/new", "--user=1000", "-v", f"{name}:/data")
+    docker.cli("volume", "rm", name)
 
 
 @pytest.mark.parametrize(("name", "is_repository", "cause"), [

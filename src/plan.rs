@@ -169,8 +169,8 @@ impl ProcessPlan {
             calls.retain(|call| filter.verdict(call, [0; 6]).is_some_and(Verdict::denies));
             if let Some(first) = calls.first() {
                 policy.notices.push(format!(
-                    "allow_syscalls names {}, which another rule still denies; \
-                     `construct-runc why ID {first}` names it",
+                    "allow_syscalls names {}, which another rule still denies, most likely the \
+                     engine's; `construct-runc why ID {first}` names it until the container is deleted",
                     calls.join(", ")
                 ));
             }

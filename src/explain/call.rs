@@ -94,6 +94,9 @@ pub fn answer(name: &str, subject: &Subject) -> Result<Answer> {
             .and(&answer::keep(Capability::Setfcap, subject)?);
     }
     if subject.container.is_none() {
+        if answer.allowed {
+            answer.verdict += ", unless the engine's profile denied it";
+        }
         answer
             .reasons
             .push("the container is deleted, and the engine's own profile is not on record".into());

@@ -36,10 +36,18 @@ fn add_new(list: &mut Vec<String>, more: &[String]) {
     }
 }
 
-fn config_file() -> std::path::PathBuf {
-    dirs::config_files()
-        .next()
-        .unwrap_or_else(|| dirs::SYSTEM_CONFIG.into())
+/// Only one config file is read, so a user's new one must start from the system's.
+fn config_file() -> String {
+    let system = Path::new(dirs::SYSTEM_CONFIG);
+    let file = dirs::config_files().next().unwrap_or_else(|| system.into());
+    if !file.exists() && system.exists() {
+        return format!(
+            "{} (first copy {} there, whose place it takes)",
+            file.display(),
+            system.display()
+        );
+    }
+    file.display().to_string()
 }
 
 impl Remedy {
@@ -226,7 +234,6 @@ impl Remedy {
 /// A built-in profile overrides the top of the file in the keys that it sets.
 fn place_in_config<'a>(profile: &str, mut keys: impl Iterator<Item = &'a str>) -> String {
     let file = config_file();
-    let file = file.display();
     let Some((_, text)) = BUILTIN_PROFILES.iter().find(|(name, _)| *name == profile) else {
         return format!("set in {file}, under [profiles.{profile}]");
     };

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use super::homes::{self, Homes};
+use super::homes::Homes;
 use super::lookup::id_of;
 use crate::files::FileId;
 use crate::policy::facts::{Kind, Source};
@@ -45,9 +45,10 @@ impl BroadDirectories {
             return;
         }
         source.broad = self.describe(source);
-        if source.broad.is_none() && homes::resembles_a_home(source) {
-            source.broad = Some("a user's whole home, by its owner and its files".into());
-            source.only_resembles_a_home = true;
+        if source.broad.is_none()
+            && let Some((what, evidence)) = self.homes.recognise(source)
+        {
+            (source.broad, source.evidence) = (Some(what), evidence);
         }
     }
 
@@ -65,10 +66,6 @@ impl BroadDirectories {
             "part of the host's /proc"
         } else if directory.path.parent() == Some(Path::new("/run/user")) {
             "a user's runtime directory"
-        } else if self.homes.is_home(directory) {
-            "a user's whole home"
-        } else if homes::holds_homes(&directory.path) {
-            "a directory of homes"
         } else {
             return None;
         };

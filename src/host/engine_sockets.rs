@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Mode, OFlags, RawDir};
 
+use super::engine_processes::sockets_of_engines;
 use super::listeners::Listeners;
 use super::lookup::{Lookup, id_of};
 use crate::files::{self, FileId};
@@ -18,6 +19,8 @@ pub struct EngineSockets {
     /// Each socket in its usual place, and each directory on the way to one.
     usual: OnceCell<HashMap<FileId, PathBuf>>,
     listeners: OnceCell<Listeners>,
+    /// Finding these means reading all of `/proc`, so it waits until a socket is in question.
+    of_engines: OnceCell<HashSet<FileId>>,
 }
 
 impl EngineSockets {
@@ -30,8 +33,14 @@ impl EngineSockets {
             return Some(usual.clone());
         }
         let listeners = self.listeners.get_or_init(Listeners::list);
-        let is_engines =
-            |socket: &PathBuf| has_an_engines_name(socket) || listeners.is_engine(socket);
+        let is_engines = |socket: &PathBuf| {
+            let of_engines = || {
+                self.of_engines
+                    .get_or_init(|| sockets_of_engines(listeners))
+            };
+            has_an_engines_name(socket)
+                || FileId::of(socket).is_some_and(|id| of_engines().contains(&id))
+        };
         if source.kind == Kind::Socket {
             return Some(source.path.clone()).filter(is_engines);
         }
@@ -39,7 +48,7 @@ impl EngineSockets {
         // or in another network namespace.
         let at_the_top = names().map(|name| source.path.join(name));
         at_the_top
-            .chain(listeners.within(source.id))
+            .chain(listeners.within(source))
             .filter(|path| {
                 rustix::fs::lstat(path).is_ok_and(|it| files::kind(&it) == FileType::Socket)
             })

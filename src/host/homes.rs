@@ -2,28 +2,31 @@
 
 use std::cell::OnceCell;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::Stat;
+use rustix::fs::{Mode, Stat};
 
 use super::lookup::{Lookup, id_of};
 use crate::passwd;
-use crate::policy::facts::Source;
+use crate::policy::facts::{Evidence, Source};
 
 /// Below this, a uid belongs to a service whose home is no person's.
 const FIRST_PERSON: u32 = 1000;
-/// What logging in and working leave in a home on Linux, macOS and Windows.
-const TRACES_OF_A_LOGIN: [&str; 11] = [
-    ".ssh",
+/// What only a login leaves in a home on Linux, macOS or Windows, and nobody commits.
+const PRIVATE_TRACES: [&str; 5] = [
     ".gnupg",
     ".bash_history",
     ".zsh_history",
+    "Library/Keychains",
+    "NTUSER.DAT",
+];
+/// What a home has, and a repository of dotfiles too.
+const SETTINGS: [&str; 6] = [
+    ".ssh",
     ".bashrc",
     ".zshrc",
     ".profile",
-    "Library/Keychains",
     "Library/Preferences",
-    "NTUSER.DAT",
     "AppData",
 ];
 /// What systems call the directory in which they keep homes.
@@ -40,13 +43,20 @@ fn stat(path: &Path) -> Option<Stat> {
     rustix::fs::stat(path).found()
 }
 
-fn traces_of_a_login(directory: &Path) -> impl Iterator<Item = &'static str> {
+fn traces_of_a_login(directory: &Path) -> Vec<&'static str> {
     let has = |name: &&str| rustix::fs::lstat(directory.join(name)).is_ok();
-    TRACES_OF_A_LOGIN.into_iter().filter(has)
+    let mut traces: Vec<_> = PRIVATE_TRACES.into_iter().filter(has).collect();
+    let settings: Vec<_> = SETTINGS.into_iter().filter(has).collect();
+    let is_committed = || directory.ancestors().any(|top| top.join(".git").exists());
+    if !settings.is_empty() && (!traces.is_empty() || !is_committed()) {
+        traces.extend(settings);
+    }
+    traces
 }
 
-fn has_traces_of_a_login(directory: &Path) -> bool {
-    traces_of_a_login(directory).next().is_some()
+/// A project can have any other one of them for reasons of its own.
+fn are_telling(traces: &[&str]) -> bool {
+    traces.len() > 1 || traces == [".ssh"]
 }
 
 fn is_named_for_homes(directory: &Path) -> bool {
@@ -54,20 +64,15 @@ fn is_named_for_homes(directory: &Path) -> bool {
 }
 
 impl Homes {
-    pub fn is_home(&self, directory: &Source) -> bool {
-        let Some(parent) = directory.path.parent() else {
-            return false;
-        };
-        // A directory service's users live in /home/DOMAIN/NAME.
-        let is_in_a_domain = || {
-            parent.parent().is_some_and(is_named_for_homes)
-                && stat(parent).is_some_and(|domain| domain.st_uid == 0)
-        };
-        self.belongs_to_an_account(directory)
-            || id_of(parent).is_some_and(|parent| Some(parent) == id_of("/home"))
-            || ((is_named_for_homes(parent) || is_in_a_domain())
-                && has_traces_of_a_login(&directory.path)
-                && !has_traces_of_a_login(parent))
+    /// What `directory` is and how that is known, if it is a home or a directory of homes.
+    pub fn recognise(&self, directory: &Source) -> Option<(String, Evidence)> {
+        let parent = stat(directory.path.parent()?)?;
+        if self.belongs_to_an_account(directory) || id_of("/home") == Some((&parent).into()) {
+            return Some(("a user's whole home".into(), Evidence::Identity));
+        }
+        by_traces(directory, &parent).or_else(|| {
+            holds_homes(directory).then(|| ("a directory of homes".into(), Evidence::Place))
+        })
     }
 
     fn belongs_to_an_account(&self, directory: &Source) -> bool {
@@ -83,27 +88,58 @@ impl Homes {
     }
 }
 
-/// A home is handed to its user inside a directory of somebody else's, where a project is made
-/// among the user's own. A repository of dotfiles has the same traces, and is no home.
-pub fn resembles_a_home(directory: &Source) -> bool {
-    let parent = directory.path.parent().and_then(stat);
-    if parent.is_none_or(|parent| parent.st_uid == directory.uid)
-        || directory.path.join(".git").exists()
-    {
-        return false;
+fn by_traces(directory: &Source, parent: &Stat) -> Option<(String, Evidence)> {
+    let above = directory.path.parent()?;
+    // A directory service's users live in /home/DOMAIN/NAME.
+    let is_in_a_domain = parent.st_uid == 0 && above.parent().is_some_and(is_named_for_homes);
+    let is_among_homes = is_named_for_homes(above) || is_in_a_domain;
+    // A home is handed to its user inside a directory of somebody else's, whereas a project is
+    // made among the user's own.
+    let was_handed_out = parent.st_uid != directory.uid;
+    if !is_among_homes && !was_handed_out {
+        return None;
     }
-    // A project can have any other one of them for reasons of its own.
-    let traces: Vec<&str> = traces_of_a_login(&directory.path).collect();
-    traces.len() > 1 || traces == [".ssh"]
+    let traces = traces_of_a_login(&directory.path);
+    let evidence = if is_among_homes && !traces.is_empty() && traces_of_a_login(above).is_empty() {
+        // A Windows drive shows one owner for everything.
+        let is_the_systems = was_handed_out || parent.st_uid == 0 || traces.contains(&"AppData");
+        if is_the_systems {
+            Evidence::Place
+        } else {
+            Evidence::Contents
+        }
+    } else {
+        // Anyone can unpack an archive of dotfiles in /tmp.
+        let was_unpacked = Mode::from_raw_mode(parent.st_mode).contains(Mode::SVTX)
+            && traces
+                .iter()
+                .all(|it| SETTINGS.contains(it) && *it != ".ssh");
+        (was_handed_out && are_telling(&traces) && !was_unpacked).then_some(Evidence::Contents)?
+    };
+    let what = format!("a user's whole home, by its {}", traces.join(" and "));
+    Some((what, evidence))
 }
 
-/// Such as `/Users`, or the Windows drive that has it.
-pub fn holds_homes(directory: &Path) -> bool {
-    let has_a_home = |directory: &Path| {
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-        entries
-            .take(MOST_ENTRIES)
-            .any(|entry| has_traces_of_a_login(&entry.path()))
+fn subdirectories(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let directories = entries
+        .take(MOST_ENTRIES)
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    directories.map(|entry| entry.path())
+}
+
+/// Such as `/Users`, the Windows drive that has it, or root's directory with several people's homes.
+fn holds_homes(directory: &Source) -> bool {
+    let has_a_home =
+        |path: &Path| subdirectories(path).any(|it| !traces_of_a_login(&it).is_empty());
+    let is_a_persons = |path: &PathBuf| {
+        rustix::fs::lstat(path).is_ok_and(|it| it.st_uid >= FIRST_PERSON)
+            && are_telling(&traces_of_a_login(path))
     };
-    (is_named_for_homes(directory) && has_a_home(directory)) || has_a_home(&directory.join("Users"))
+    let path = &directory.path;
+    (is_named_for_homes(path) && has_a_home(path))
+        || has_a_home(&path.join("Users"))
+        || (directory.uid == 0
+            && directory.mode & Mode::SVTX.bits() == 0
+            && subdirectories(path).filter(is_a_persons).nth(1).is_some())
 }

@@ -1,6 +1,7 @@
 //! Answers the policy's questions from the real machine. It changes nothing.
 
 mod broad;
+mod engine_processes;
 mod engine_sockets;
 pub mod git;
 pub mod git_config;

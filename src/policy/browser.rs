@@ -128,7 +128,7 @@ pub(super) fn decide_apparmor(config: &mut Config, policy: &mut Policy, host: &d
     if stand_in == StandIn::WithMounting {
         policy.notices.push(format!(
             "bubblewrap will not work: the AppArmor profile {name} keeps it from mounting, and stays \
-             as it is not known to be stock; allow `mount,` and `pivot_root,` in it"
+             as it is not known to be stock; remove any `deny mount,` from it, and add `mount,` and `pivot_root,`"
         ));
     }
     policy.note(
@@ -154,7 +154,7 @@ impl Policy {
             obstacles.push(Obstacle::EngineSeccomp {
                 calls: names(&denials.engine),
                 kept: denials.kept,
-                is_kubernetes: engine::is_kubernetes(config),
+                is_kubernetes: engine::is_kubernetes(config) && !engine::is_podman(config),
             });
         }
         obstacles.extend(self.browser_obstacles.take().unwrap_or_default());

@@ -43,6 +43,12 @@ pub fn is_kubernetes(config: &Config) -> bool {
         .any(|key| key.starts_with("io.kubernetes."))
 }
 
+/// Podman 4 gives some of Kubernetes' annotations too.
+pub fn is_podman(config: &Config) -> bool {
+    let manager = config.annotations.get("io.container.manager");
+    manager.is_some_and(|name| name == "libpod")
+}
+
 /// Podman and CRI-O name the file of a profile that the user chose. Docker and containerd do not.
 pub fn says_seccomp_is_custom(config: &Config) -> bool {
     const NO_FILE: [&str; 6] = [

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use oci_spec::runtime::Process;
 
-use super::facts::{Host, Kind, Source};
+use super::facts::{Evidence, Host, Kind, Source};
 use super::{Access, Origin, Place, Policy, home, origin};
 use crate::spec::{Mount, items};
 
@@ -125,9 +125,10 @@ impl Entry {
                     _ if policy.settings.system_mounts.contains(&destination) => Origin::Image,
                     _ => {
                         let origin = origin::of(&found, &mount.source, host);
-                        let is_the_containers =
-                            origin != Origin::Host || home::is_shaped_like_a_home(&destination);
-                        if found.only_resembles_a_home && is_the_containers {
+                        // `HOME` has no say here, as the image can set it.
+                        let is_a_kept_home = found.evidence == Evidence::Contents
+                            && home::is_shaped_like_a_home(&destination);
+                        if origin != Origin::Host || is_a_kept_home {
                             found.broad = None;
                         }
                         source = Some(found);

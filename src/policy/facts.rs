@@ -69,8 +69,18 @@ pub struct Source {
     pub mode: u32,
     /// What it is, if it is too much of the host to hand over.
     pub broad: Option<String>,
-    /// It counts as broad for looking like a home, as one that is kept for containers does too.
-    pub only_resembles_a_home: bool,
+    pub evidence: Evidence,
+}
+
+/// How a directory is known to be broad.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Evidence {
+    #[default]
+    Identity,
+    /// It lies where systems keep homes, or is such a place. An engine's volume can look the same.
+    Place,
+    /// It holds what a home does. So does a home that is kept for containers.
+    Contents,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Origin;
-use super::facts::{Host, Kind, Source};
+use super::facts::{Evidence, Host, Kind, Source};
 
 enum Shape {
     EngineFile,
@@ -69,7 +69,7 @@ fn shape(path: &Path) -> Option<Shape> {
 /// `asked` is the mount's source as the engine spells it.
 pub fn of(source: &Source, asked: &Path, host: &dyn Host) -> Origin {
     let is_engines_socket = source.kind == Kind::Socket && host.engine_socket(source).is_some();
-    if (source.broad.is_some() && !source.only_resembles_a_home) || is_engines_socket {
+    if (source.broad.is_some() && source.evidence == Evidence::Identity) || is_engines_socket {
         return Origin::Host;
     }
     // Docker's `volume-subpath` and the kubelet's `subPath` are binds of a part of something else.

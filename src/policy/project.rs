@@ -80,10 +80,15 @@ fn at(entries: &[Entry], path: &Path, reason: &'static str, host: &dyn Host) -> 
         }
         None => None,
     };
-    if let Some(what) = source.as_ref().and_then(|source| source.broad.as_ref()) {
+    if let Some(source) = &source
+        && let Some(what) = &source.broad
+    {
         bail!(
-            "the project would be {}, which is {what}; work in a project directory beneath it",
-            path.display()
+            "the project would be {}, which is {what} ({} on the host); work in a project \
+             directory beneath it, or set writable={}",
+            path.display(),
+            source.path.display(),
+            entry.mount.destination.display()
         );
     }
     Ok(Found {
