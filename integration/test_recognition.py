@@ -157,7 +157,8 @@ def test_a_drive_of_homes_is_refused(docker, scratch):
     make_home(scratch / "c/Users/name", "AppData")
     for name in ["one", "two"]:
         make_home(scratch / "people" / name, ".ssh")
-    for directory in ["c", "c/Users", "people"]:
+    make_home(scratch / "export/home/name", ".ssh")
+    for directory in ["c", "c/Users", "people", "export"]:
         assert "a directory of homes" in docker.run("true", "-v", f"{scratch / directory}:/host", check=False).err
 
 

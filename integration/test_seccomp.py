@@ -73,7 +73,7 @@ def test_a_denial_by_name_stays_and_the_remedy_works(docker, site, workdir):
 def test_a_profile_that_podman_marks_as_custom_stays(podman, workdir):
     option = as_option(edited(sent_by("podman5-workspace"), replaces=["unshare"]), workdir)
     refused = podman.run(NEW_USER, "--user=1000", option, check=False)
-    assert refused.code and "marks it as custom" in refused.err
+    assert refused.code and "marks it as custom" in refused.err and "--security-opt seccomp=unconfined" in refused.err
     assert podman.run(NEW_USER, "--user=1000").err == ""
 
 

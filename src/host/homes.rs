@@ -136,10 +136,10 @@ fn holds_homes(directory: &Source) -> bool {
         rustix::fs::lstat(path).is_ok_and(|it| it.st_uid >= FIRST_PERSON)
             && are_telling(&traces_of_a_login(path))
     };
+    let people_in = |path: &Path| subdirectories(path).filter(is_a_persons).count();
     let path = &directory.path;
+    let is_the_systems = directory.uid == 0 && directory.mode & Mode::SVTX.bits() == 0;
     (is_named_for_homes(path) && has_a_home(path))
         || has_a_home(&path.join("Users"))
-        || (directory.uid == 0
-            && directory.mode & Mode::SVTX.bits() == 0
-            && subdirectories(path).filter(is_a_persons).nth(1).is_some())
+        || (is_the_systems && (people_in(path) > 1 || people_in(&path.join("home")) > 0))
 }
