@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use super::homes::Homes;
+use super::listing::Listing;
 use super::lookup::id_of;
 use crate::files::FileId;
-use crate::policy::facts::{Kind, Source};
+use crate::policy::facts::Source;
 
 const SYSTEM: [&str; 12] = [
     "/",
@@ -39,14 +40,11 @@ impl BroadDirectories {
         }
     }
 
-    /// Says in `source` what it is, if it is broad.
-    pub fn mark(&self, source: &mut Source) {
-        if source.kind != Kind::Directory {
-            return;
-        }
+    /// Says in `source`, a directory, what it is, if it is broad.
+    pub fn mark(&self, source: &mut Source, listing: &Listing) {
         source.broad = self.describe(source);
         if source.broad.is_none()
-            && let Some((what, evidence)) = self.homes.recognise(source)
+            && let Some((what, evidence)) = self.homes.recognise(source, listing)
         {
             (source.broad, source.evidence) = (Some(what), evidence);
         }

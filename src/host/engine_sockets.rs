@@ -46,7 +46,9 @@ impl EngineSockets {
         }
         // The kernel's list spares a walk of the directory, but lacks an engine that is stopped
         // or in another network namespace.
-        let at_the_top = names().map(|name| source.path.join(name));
+        let at_the_top = names()
+            .filter(|_| !source.lacks_engines_names)
+            .map(|name| source.path.join(name));
         at_the_top
             .chain(listeners.within(source))
             .filter(|path| {

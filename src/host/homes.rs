@@ -1,12 +1,13 @@
 //! Recognises a person's home, wherever it is and whichever system keeps it.
 
 use std::cell::OnceCell;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, Stat};
 
+use super::listing::Listing;
 use super::lookup::{Lookup, id_of};
+use crate::files::FileId;
 use crate::passwd;
 use crate::policy::facts::{Evidence, Source};
 
@@ -31,12 +32,12 @@ const SETTINGS: [&str; 6] = [
 ];
 /// What systems call the directory in which they keep homes.
 const KEEPS_HOMES: [&str; 4] = ["home", "homes", "Users", "users"];
-/// How many entries of such a directory are looked at.
-const MOST_ENTRIES: usize = 64;
 
 #[derive(Default)]
 pub struct Homes {
     passwd: OnceCell<String>,
+    slash_home: OnceCell<Option<FileId>>,
+    callers_home: OnceCell<Option<FileId>>,
 }
 
 fn stat(path: &Path) -> Option<Stat> {
@@ -44,7 +45,12 @@ fn stat(path: &Path) -> Option<Stat> {
 }
 
 fn traces_of_a_login(directory: &Path) -> Vec<&'static str> {
-    let has = |name: &&str| rustix::fs::lstat(directory.join(name)).is_ok();
+    traces_among(directory, &Listing::default())
+}
+
+fn traces_among(directory: &Path, listing: &Listing) -> Vec<&'static str> {
+    let has =
+        |name: &&str| listing.may_have(name) && rustix::fs::lstat(directory.join(name)).is_ok();
     let mut traces: Vec<_> = PRIVATE_TRACES.into_iter().filter(has).collect();
     let settings: Vec<_> = SETTINGS.into_iter().filter(has).collect();
     let is_committed = || directory.ancestors().any(|top| top.join(".git").exists());
@@ -65,20 +71,25 @@ fn is_named_for_homes(directory: &Path) -> bool {
 
 impl Homes {
     /// What `directory` is and how that is known, if it is a home or a directory of homes.
-    pub fn recognise(&self, directory: &Source) -> Option<(String, Evidence)> {
+    pub fn recognise(&self, directory: &Source, listing: &Listing) -> Option<(String, Evidence)> {
         let parent = stat(directory.path.parent()?)?;
-        if self.belongs_to_an_account(directory) || id_of("/home") == Some((&parent).into()) {
+        let slash_home = *self.slash_home.get_or_init(|| id_of("/home"));
+        if self.belongs_to_an_account(directory) || slash_home == Some((&parent).into()) {
             return Some(("a user's whole home".into(), Evidence::Identity));
         }
-        by_traces(directory, &parent).or_else(|| {
-            holds_homes(directory).then(|| ("a directory of homes".into(), Evidence::Place))
+        by_traces(directory, listing, &parent).or_else(|| {
+            holds_homes(directory, listing)
+                .then(|| ("a directory of homes".into(), Evidence::Place))
         })
     }
 
     fn belongs_to_an_account(&self, directory: &Source) -> bool {
         let is_this = |home: &Path| id_of(home) == Some(directory.id);
         // The caller may be known only to a directory service, or be root in a user namespace.
-        if std::env::var_os("HOME").is_some_and(|home| is_this(Path::new(&home))) {
+        let callers = self
+            .callers_home
+            .get_or_init(|| id_of(std::env::var_os("HOME")?));
+        if *callers == Some(directory.id) {
             return true;
         }
         let read = || super::read_passwd(crate::files::handle("/etc/passwd").found());
@@ -88,7 +99,7 @@ impl Homes {
     }
 }
 
-fn by_traces(directory: &Source, parent: &Stat) -> Option<(String, Evidence)> {
+fn by_traces(directory: &Source, listing: &Listing, parent: &Stat) -> Option<(String, Evidence)> {
     let above = directory.path.parent()?;
     // A directory service's users live in /home/DOMAIN/NAME.
     let is_in_a_domain = parent.st_uid == 0 && above.parent().is_some_and(is_named_for_homes);
@@ -99,7 +110,7 @@ fn by_traces(directory: &Source, parent: &Stat) -> Option<(String, Evidence)> {
     if !is_among_homes && !was_handed_out {
         return None;
     }
-    let traces = traces_of_a_login(&directory.path);
+    let traces = traces_among(&directory.path, listing);
     let evidence = if is_among_homes && !traces.is_empty() && traces_of_a_login(above).is_empty() {
         // A Windows drive shows one owner for everything.
         let is_the_systems = was_handed_out || parent.st_uid == 0 || traces.contains(&"AppData");
@@ -120,26 +131,27 @@ fn by_traces(directory: &Source, parent: &Stat) -> Option<(String, Evidence)> {
     Some((what, evidence))
 }
 
-fn subdirectories(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let directories = entries
-        .take(MOST_ENTRIES)
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    directories.map(|entry| entry.path())
-}
-
 /// Such as `/Users`, the Windows drive that has it, or root's directory with several people's homes.
-fn holds_homes(directory: &Source) -> bool {
-    let has_a_home =
-        |path: &Path| subdirectories(path).any(|it| !traces_of_a_login(&it).is_empty());
+fn holds_homes(directory: &Source, listing: &Listing) -> bool {
+    let path = &directory.path;
+    let own = || listing.subdirectories().map(|name| path.join(name));
+    let those_in = |name: &str| -> Vec<PathBuf> {
+        if !listing.may_have(name) {
+            return Vec::new();
+        }
+        let inner = path.join(name);
+        let listing = Listing::of(&inner);
+        listing.subdirectories().map(|it| inner.join(it)).collect()
+    };
+    let has_traces = |path: PathBuf| !traces_of_a_login(&path).is_empty();
     let is_a_persons = |path: &PathBuf| {
         rustix::fs::lstat(path).is_ok_and(|it| it.st_uid >= FIRST_PERSON)
             && are_telling(&traces_of_a_login(path))
     };
-    let people_in = |path: &Path| subdirectories(path).filter(is_a_persons).count();
-    let path = &directory.path;
     let is_the_systems = directory.uid == 0 && directory.mode & Mode::SVTX.bits() == 0;
-    (is_named_for_homes(path) && has_a_home(path))
-        || has_a_home(&path.join("Users"))
-        || (is_the_systems && (people_in(path) > 1 || people_in(&path.join("home")) > 0))
+    (is_named_for_homes(path) && own().any(has_traces))
+        || those_in("Users").into_iter().any(has_traces)
+        || (is_the_systems
+            && (own().filter(is_a_persons).count() > 1
+                || those_in("home").iter().any(is_a_persons)))
 }

@@ -7,6 +7,7 @@ pub mod git;
 pub mod git_config;
 mod homes;
 mod listeners;
+mod listing;
 mod lookup;
 mod volumes;
 
@@ -30,6 +31,7 @@ use crate::elf::{self, Architecture};
 use crate::files::{self, FileId};
 use crate::kernel::{KernelVersion, NamespaceLimit};
 use crate::policy::facts::{GitScan, Host, ImageFile, Kind, Source};
+use crate::policy::sockets;
 use crate::{caller, sys};
 
 /// Far above any real `/etc/passwd`. A larger one counts as missing.
@@ -81,7 +83,11 @@ impl Machine {
             mode: stat.st_mode,
             ..Source::default()
         };
-        self.broad.mark(&mut source);
+        if source.kind == Kind::Directory {
+            let listing = listing::Listing::of(&source.path);
+            self.broad.mark(&mut source, &listing);
+            source.lacks_engines_names = !sockets::names().any(|name| listing.may_have(name));
+        }
         Ok(source)
     }
 }

@@ -70,6 +70,8 @@ pub struct Source {
     /// What it is, if it is too much of the host to hand over.
     pub broad: Option<String>,
     pub evidence: Evidence,
+    /// No entry of this directory is called as an engine calls its socket.
+    pub lacks_engines_names: bool,
 }
 
 /// How a directory is known to be broad.
