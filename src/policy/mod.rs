@@ -79,6 +79,7 @@ pub struct Policy {
     /// The uid for which owners are mapped, if any are.
     pub mapped_uid: Option<u32>,
     /// One of those owners is the host's root.
+    #[serde(default)]
     pub maps_host_root: bool,
     /// What `delete` compares to find git control files that appeared or changed.
     pub git: Option<facts::GitScan>,
