@@ -97,6 +97,11 @@ def test_a_profile_of_another_name_is_never_replaced(docker):
     assert "the AppArmor profile mine denies" in execute([AGENT, "why", container.inspect("ID"), "browser"]).out
 
 
+def test_containerds_stock_denials_are_among_ours(docker, docker_default):
+    docker_default("deny /proc/{mem,kmem,kcore} rwklx,")
+    assert docker.run(f"{LABEL}; unshare -U true", "--user=1000").out == "construct-runc (enforce)"
+
+
 @slow
 def test_podmans_stock_profile_is_replaced(podman):
     assert podman.run(f"{LABEL}; unshare -U true", "--user=1000").out == "construct-runc (enforce)"
