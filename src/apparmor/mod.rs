@@ -24,6 +24,12 @@ pub fn is_enabled() -> bool {
     libcontainer::apparmor::is_enabled().unwrap_or(false)
 }
 
+/// Whether the kernel lists a profile under `label`, which is its name and its mode in brackets.
+fn is_listed(label: &str) -> std::io::Result<bool> {
+    let loaded = std::fs::read_to_string(format!("{SECURITYFS}/profiles"))?;
+    Ok(loaded.lines().any(|line| line == label))
+}
+
 /// Gives `profile` to `apparmor_parser`, and returns what that prints.
 fn run_parser(options: &[&str], profile: &str) -> Result<Vec<u8>> {
     let mut command = Command::new("/sbin/apparmor_parser");

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 
 use super::examine::{is_denied, make_namespaces};
-use super::{OWN_LABEL, is_enabled, run_parser};
+use super::{OWN_LABEL, is_enabled, is_listed, run_parser};
 use crate::{caller, kernel};
 
 pub const PROFILE: &str = include_str!("../../profiles/apparmor-program");
@@ -45,8 +45,7 @@ pub fn leave_profile_to_signal() {
 }
 
 pub fn is_loaded() -> bool {
-    let loaded = fs::read_to_string(format!("{}/profiles", super::SECURITYFS));
-    loaded.is_ok_and(|loaded| loaded.lines().any(|line| line == LABEL))
+    is_listed(LABEL).unwrap_or(false)
 }
 
 /// `text` is the installed file, to which an administrator may have added.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::compiled::Compiled;
-use super::{SECURITYFS, run_parser};
+use super::{SECURITYFS, is_listed, run_parser};
 
 const TEMPLATE: &str = include_str!("../../profiles/apparmor");
 /// This version of the policy language does not mediate user namespaces.
@@ -39,9 +39,7 @@ impl StandIn {
     /// Once for each boot, as the engines load theirs.
     pub fn load(self) -> Result<()> {
         let load = || {
-            let loaded = fs::read_to_string(format!("{SECURITYFS}/profiles"))?;
-            let is_this = |line: &str| line.strip_prefix(self.name()) == Some(" (enforce)");
-            if loaded.lines().any(is_this) {
+            if is_listed(&format!("{} (enforce)", self.name()))? {
                 return Ok(());
             }
             let mounting = match self {
