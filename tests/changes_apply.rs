@@ -5,8 +5,8 @@ mod changes_support;
 use std::fs;
 
 use changes_support::{ID, World, contents, obstacles, shell, with_mounts};
-use construct_runc::changes::Obstacle::*;
-use construct_runc::changes::Selection;
+use construct_runc::protect::ephemeral::Obstacle::*;
+use construct_runc::protect::ephemeral::Selection;
 
 const TREE: &str =
     "mkdir -p src/deep; echo one > a; echo two > b; echo main > src/main; echo x > src/deep/x";

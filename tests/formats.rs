@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use construct_runc::state::Container;
+use construct_runc::runtime::state::Container;
 use serde_json::Value;
 use tempfile::TempDir;
 

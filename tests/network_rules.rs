@@ -1,6 +1,6 @@
 //! The network rules: what they accept as entries, and what they decide.
 
-use construct_runc::network::{Answer, Mode, Rules};
+use construct_runc::protect::network::{Answer, Mode, Rules};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -2,7 +2,9 @@
 
 mod seccomp_support;
 
-use construct_runc::seccomp::{Abi, BrowserDenials, Filter, Hardening, Kept, Profile, Verdict};
+use construct_runc::plan::seccomp::{
+    Abi, BrowserDenials, Filter, Hardening, Kept, Profile, Verdict,
+};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use seccomp_support::*;

@@ -4,10 +4,10 @@ use oci_spec::runtime::Process;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Policy, engine};
-use crate::apparmor::{StandIn, program};
-use crate::kernel::NamespaceLimit;
-use crate::seccomp::{BrowserDenials, Kept};
+use crate::plan::seccomp::{BrowserDenials, Kept};
 use crate::spec::{Config, non_empty};
+use crate::support::apparmor::{StandIn, program};
+use crate::support::kernel::NamespaceLimit;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use oci_spec::runtime::Capability::{self, *};
+use oci_spec::runtime::Capability;
+use oci_spec::runtime::Capability::*;
 
 use crate::spec::Config;
 

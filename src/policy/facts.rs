@@ -7,10 +7,10 @@ use anyhow::Result;
 use oci_spec::runtime::LinuxNamespaceType;
 use serde::{Deserialize, Serialize};
 
-use crate::apparmor::Examined;
-use crate::elf::Architecture;
-use crate::files::FileId;
-use crate::kernel::{KernelVersion, NamespaceLimit};
+use crate::support::apparmor::Examined;
+use crate::support::elf::Architecture;
+use crate::support::files::FileId;
+use crate::support::kernel::{KernelVersion, NamespaceLimit};
 
 pub trait Host {
     /// The host file that a mount names.

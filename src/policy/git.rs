@@ -9,7 +9,7 @@ use super::entry::{Entry, holder};
 use super::facts::{GitScan, Host, Source};
 use super::project::Found;
 use super::{Access, Origin, Place, Policy, paths};
-use crate::files;
+use crate::support::files;
 
 /// The git directory of a project that is a linked worktree, and the mount that holds it.
 ///

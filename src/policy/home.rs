@@ -7,7 +7,8 @@ use oci_spec::runtime::Process;
 use super::facts::{Host, Kind};
 use super::image::is_system_directory;
 use super::{Access, Origin, Policy};
-use crate::{files, passwd, spec};
+use crate::spec;
+use crate::support::{files, passwd};
 
 pub enum Home {
     /// Writable already, or read-only by the engine's wish.

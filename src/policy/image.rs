@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 
 use super::facts::{Host, Kind};
 use super::{Access, Grant, Origin, Place, Policy, home, paths};
-use crate::files;
 use crate::spec::process::STANDARD_PATH;
 use crate::spec::{self, Config, items};
+use crate::support::files;
 
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 /// An `exec` may come as any user. Landlock keeps each process to its own home.

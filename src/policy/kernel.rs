@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use oci_spec::runtime::{LinuxNamespace, LinuxNamespaceType as Kind};
 
 use super::{Host, Policy, SOCKET_SCOPE_LANDLOCK};
-use crate::network;
+use crate::protect::network;
 use crate::settings::NetworkMode;
 use crate::spec::{Config, MASKED_PATHS, Namespace, READ_ONLY_PATHS, items};
 

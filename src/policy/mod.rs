@@ -7,6 +7,7 @@ mod entry;
 pub mod facts;
 mod git;
 mod home;
+pub mod host;
 mod image;
 mod judge;
 pub mod kernel;
@@ -26,18 +27,18 @@ use anyhow::{Result, ensure};
 use oci_spec::runtime::Capability;
 use serde::{Deserialize, Serialize};
 
+use crate::settings::{Landlock, Settings};
+use crate::spec::Config;
+use crate::support::apparmor::StandIn;
+use crate::support::elf::Architecture;
+use crate::support::escape::quoted;
+use crate::support::kernel::KernelVersion;
+
 pub use entry::is_in_a_credential_store;
 pub use facts::Host;
 pub use git::configured_places;
 pub use privileges::granted as granted_capabilities;
 pub use process::{HIDDEN_VARIABLE, ProcessTerms};
-
-use crate::apparmor::StandIn;
-use crate::elf::Architecture;
-use crate::escape::quoted;
-use crate::kernel::KernelVersion;
-use crate::settings::{Landlock, Settings};
-use crate::spec::Config;
 
 /// Before this ABI, Landlock refuses every rename from one directory to another.
 pub const OLDEST_LANDLOCK: i32 = 2;

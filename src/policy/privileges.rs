@@ -5,10 +5,10 @@ use oci_spec::runtime::{Capabilities, Capability, LinuxCapabilities, Process};
 
 use super::engine::DEFAULT_CAPABILITIES;
 use super::{Host, Policy};
-use crate::kernel::KernelVersion;
-use crate::seccomp::{self, Abi};
+use crate::plan::seccomp::{self, Abi};
 use crate::settings::NetworkMode;
 use crate::spec::{Config, items};
+use crate::support::kernel::KernelVersion;
 
 /// `--privileged` grants all there are: 38 on the oldest kernels that engines know.
 const ALL_CAPABILITIES: usize = 38;

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Origin;
 use super::entry::{Entry, holder};
 use super::facts::{Host, Kind, Source};
-pub use super::image::is_system_directory;
-use crate::files;
 use crate::settings::Settings;
+use crate::support::files;
+
+pub use super::image::is_system_directory;
 
 pub(super) struct Found {
     pub path: PathBuf,

@@ -7,8 +7,8 @@ use oci_spec::runtime::Process;
 
 use super::entry::Entry;
 use super::facts::{Host, Kind, Source};
-use crate::files;
 use crate::spec::process::variable;
+use crate::support::files;
 
 /// Relative to `/run` or to a user's runtime directory.
 pub const USUAL_PLACES: [&str; 12] = [

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Settings, Value};
-use crate::{caller, dirs, files};
+use crate::support::{caller, dirs, files};
 
 const SIZE_LIMIT: u64 = 1024 * 1024;
 

@@ -9,15 +9,15 @@ mod value;
 
 use anyhow::Result;
 
+use crate::protect::network;
+use crate::protect::secrets::MaskStyle;
+
 pub use choices::{Landlock, MapOwner, NetworkMode, OtherMounts};
 pub use config::{BUILTIN_PROFILES, ConfigFile, read_trusted};
 pub use declare::{Merge, Setting};
 pub use resolve::{Choice, resolve};
 pub use table::{SETTINGS, Settings};
 pub use value::Value;
-
-use crate::network;
-use crate::secrets::MaskStyle;
 
 impl Settings {
     /// Applies one layer's value for `key`.
@@ -46,8 +46,8 @@ impl Settings {
         self.hide_git_dir.unwrap_or(self.hide_secrets)
     }
 
-    pub fn secrets_options(&self) -> crate::secrets::Options {
-        crate::secrets::Options {
+    pub fn secrets_options(&self) -> crate::protect::secrets::Options {
+        crate::protect::secrets::Options {
             mask_style: if self.hide_secrets_fixed_mask {
                 MaskStyle::Fixed
             } else {

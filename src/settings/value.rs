@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::Capability;
 
+use crate::plan::seccomp;
 use crate::spec::LONGEST_LIST;
-use crate::{files, seccomp};
+use crate::support::files;
 
 /// Each becomes a mount.
 const MOST_PATHS: usize = 1024;

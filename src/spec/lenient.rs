@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::files;
+use crate::support::files;
 
 pub trait Mend: DeserializeOwned {
     fn mend(document: &mut Value) -> Result<()>;

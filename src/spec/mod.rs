@@ -17,10 +17,10 @@ use oci_spec::runtime::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::support::{caller, files};
+
 pub use example::{MASKED_PATHS, READ_ONLY_PATHS, example};
 pub use mount::Mount;
-
-use crate::{caller, files};
 
 pub const OCI_VERSION: &str = "1.3.0";
 pub const FILE_NAME: &str = "config.json";

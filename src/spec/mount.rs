@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use Effect::*;
 use anyhow::{Result, bail, ensure};
 use libc::*;
 use oci_spec::runtime::{self as oci, LinuxIdMapping, LinuxNamespaceType};
 use serde::{Deserialize, Serialize};
 
 use super::{Config, items};
-use crate::files::{self, FileId};
+use crate::support::files::{self, FileId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -71,8 +72,6 @@ enum Effect {
     IdMap { recursive: bool },
     CopyUp,
 }
-
-use Effect::*;
 
 const OPTIONS: &[(&str, Effect)] = &[
     ("async", Clear(MS_SYNCHRONOUS)),

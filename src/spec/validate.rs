@@ -7,7 +7,7 @@ use oci_spec::runtime::{Hooks, LinuxNamespaceType, MemoryPolicyModeType};
 
 use super::notation::parse_cpu_list;
 use super::{Config, LONGEST_LIST, Namespace, items, non_empty, process};
-use crate::files;
+use crate::support::files;
 
 /// `config` has none of its `mount_count` mounts yet.
 pub fn config(config: &Config, mount_count: usize) -> Result<()> {

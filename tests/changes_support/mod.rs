@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use construct_runc::changes::{Applied, Obstacle, Overlay, Request, Review, Selection, Set, Store};
-use construct_runc::secrets::{Masker, Options};
+use construct_runc::protect::ephemeral::{
+    Applied, Obstacle, Overlay, Request, Review, Selection, Set, Store,
+};
+use construct_runc::protect::secrets::{Masker, Options};
 use tempfile::TempDir;
 
 const INSIDE: &str = "CONSTRUCT_TEST_NAMESPACE";
@@ -103,12 +105,12 @@ impl World {
     /// One container's life. `act` gets the path of its view of the project.
     pub fn container<T>(&self, act: impl FnOnce(&Path) -> T) -> T {
         let overlay = self.prepare(ID).unwrap();
-        let is_nested = construct_runc::caller::in_user_namespace();
+        let is_nested = construct_runc::support::caller::in_user_namespace();
         overlay
             .record_holder(std::process::id() as i32, is_nested)
             .unwrap();
         let project = fs::File::open(&self.project).unwrap();
-        let open = |path: &Path| Ok(construct_runc::files::handle(path)?);
+        let open = |path: &Path| Ok(construct_runc::support::files::handle(path)?);
         let mount = overlay
             .mount(project.as_fd(), is_nested, None, open)
             .unwrap();

@@ -1,9 +1,9 @@
 //! What depends on the host's kernel, its AppArmor and its filesystems.
 
-use construct_runc::apparmor::{Examined, StandIn};
-use construct_runc::kernel::KernelVersion;
 use construct_runc::policy::browser::Obstacle;
 use construct_runc::spec::items;
+use construct_runc::support::apparmor::{Examined, StandIn};
+use construct_runc::support::kernel::KernelVersion;
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Snapshots of the whole decision, on what real engines sent.
 
-use construct_runc::explain::summary::Summary;
+use construct_runc::inspect::summary::Summary;
 use construct_runc::spec::Mount;
 
 use crate::support::{Case, DATA, Decided, fixture};

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use construct_runc::apparmor::Examined;
-use construct_runc::elf::Architecture;
-use construct_runc::files::{self, FileId};
-use construct_runc::kernel::{KernelVersion, NamespaceLimit};
 use construct_runc::policy::Host;
 use construct_runc::policy::facts::{GitScan, ImageFile, Kind, Source};
+use construct_runc::support::apparmor::Examined;
+use construct_runc::support::elf::Architecture;
+use construct_runc::support::files::{self, FileId};
+use construct_runc::support::kernel::{KernelVersion, NamespaceLimit};
 use oci_spec::runtime::LinuxNamespaceType;
 
 pub const HOME: &str = "/home/me";

@@ -1,6 +1,6 @@
 //! The kernel's audit records, whose names a container chooses.
 
-use construct_runc::audit::{Mark, Record, Tally};
+use construct_runc::inspect::audit::{Mark, Record, Tally};
 
 pub fn examples() -> Vec<Vec<u8>> {
     super::texts(&[

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use construct_runc::install::{Change, Engine, NAMES, Plan, Site};
+use construct_runc::setup::install::{Change, Engine, NAMES, Plan, Site};
 use serde_json::Value;
 
 const BINARY: &str = "/construct-runc";

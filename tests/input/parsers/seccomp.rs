@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use construct_runc::seccomp::{Filter, Hardening, Profile};
+use construct_runc::plan::seccomp::{Filter, Hardening, Profile};
 use construct_runc::spec::items;
 use oci_spec::runtime::{
     LinuxSeccomp, LinuxSeccompAction as Action, LinuxSeccompArg, LinuxSeccompOperator::*,

@@ -1,0 +1,30 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::print;
+use crate::cli::options::Global;
+use crate::setup::doctor::{self, probe};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the checks as JSON
+    #[arg(long)]
+    json: bool,
+    /// The part that runs in the trial container
+    #[arg(long, hide = true)]
+    probe: bool,
+}
+
+pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
+    if args.probe {
+        return print(serde_json::to_string(&probe::run()?)?);
+    }
+    let diagnosis = doctor::examine(global);
+    if args.json {
+        print(serde_json::to_string_pretty(&diagnosis)?)?;
+    } else {
+        print(&diagnosis)?;
+    }
+    Ok(ExitCode::from(u8::from(!diagnosis.can_run)))
+}

@@ -1,0 +1,117 @@
+//! The flags that come before the verb, and the settings that they select.
+
+use std::collections::HashMap;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::Result;
+
+use crate::NAME;
+use crate::plan::Hardening;
+use crate::policy::host::Machine;
+use crate::settings::{self, Choice, ConfigFile, Settings};
+use crate::spec::Config;
+use crate::support::{caller, dirs, logging};
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Global {
+    /// Directory for the state of containers [default: /run/construct-runc]
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    /// File to log to, instead of stderr
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// Format of the log
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub log_format: logging::Format,
+    /// Log the steps as well
+    #[arg(long)]
+    pub debug: bool,
+    /// Have systemd make the cgroup; cgroupsPath is then slice:prefix:name
+    #[arg(long)]
+    pub systemd_cgroup: bool,
+    /// Whether to go without a cgroup that may not be made
+    #[arg(long, value_parser = ["true", "false", "auto"], ignore_case = true)]
+    pub rootless: Option<String>,
+    /// Ignored: criu is looked up in PATH
+    #[arg(long, hide = true)]
+    pub criu: Option<PathBuf>,
+    /// agent, strict, service, nested, off, or one from the config file
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// Config file [default: /etc/construct-runc/config.toml]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Change one setting
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub assignments: Vec<String>,
+}
+
+impl Global {
+    pub fn root(&self) -> PathBuf {
+        let given = self
+            .root
+            .as_ref()
+            .and_then(|root| std::path::absolute(root).ok());
+        given.unwrap_or_else(dirs::runtime)
+    }
+
+    pub fn rootless_cgroup(&self) -> bool {
+        match self
+            .rootless
+            .as_deref()
+            .map(str::to_ascii_lowercase)
+            .as_deref()
+        {
+            Some("true") => true,
+            Some("false") => false,
+            _ if self.systemd_cgroup => caller::is_rootless(),
+            _ => !caller::is_root() || caller::in_user_namespace(),
+        }
+    }
+
+    /// The settings for a container with these annotations, or `None` under the profile `off`.
+    pub fn settings(&self, annotations: &HashMap<String, String>) -> Result<Option<Settings>> {
+        // containerd can name only a binary, so a link's name picks the profile too.
+        let program = program_name();
+        let by_name = program
+            .strip_prefix(NAME)
+            .and_then(|rest| rest.strip_prefix('-'));
+        let choice = Choice {
+            profile: self.profile.as_deref().or(by_name),
+            assignments: &self.assignments,
+        };
+        settings::resolve(
+            &ConfigFile::load(self.config.as_deref())?,
+            &choice,
+            annotations,
+        )
+    }
+
+    /// Applies the policy to `config`.
+    pub fn harden(
+        &self,
+        config: &mut Config,
+        settings: Option<Settings>,
+    ) -> Result<Option<(Hardening, Machine)>> {
+        let own_directories = || {
+            let configs = dirs::config_files().filter_map(|file| file.parent().map(Path::to_owned));
+            configs
+                .chain([self.root(), dirs::runtime(), dirs::data()])
+                .collect()
+        };
+        settings
+            .map(|settings| Hardening::decide(config, settings, own_directories()))
+            .transpose()
+    }
+}
+
+pub fn program_name() -> &'static str {
+    static PROGRAM: LazyLock<String> = LazyLock::new(|| {
+        let path = env::args_os().next().map(PathBuf::from).unwrap_or_default();
+        path.file_name()
+            .map_or(NAME.into(), |name| name.to_string_lossy().into())
+    });
+    &PROGRAM
+}

@@ -1,7 +1,0 @@
-use std::process::ExitCode;
-
-use anyhow::Result;
-
-pub fn run() -> Result<ExitCode> {
-    crate::network::helper_main().map(|()| ExitCode::SUCCESS)
-}

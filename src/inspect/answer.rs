@@ -1,0 +1,170 @@
+//! `why`: whether one thing is allowed, by which rule, and what would change that.
+
+use anyhow::{Context, Result, bail};
+use oci_spec::runtime::Capability;
+use serde_json::{Value, json};
+
+use super::remedy::Remedy;
+use super::{Subject, browser, call, path};
+use crate::plan::seccomp::Abi;
+use crate::settings::{NetworkMode, Settings};
+
+#[derive(Default)]
+pub struct Answer {
+    pub(super) kind: &'static str,
+    pub(super) subject: String,
+    /// Without limits: a path may be written, and a call made with any arguments.
+    pub(super) allowed: bool,
+    pub(super) verdict: String,
+    /// The rule that decides, then whatever else bears on it.
+    pub(super) reasons: Vec<String>,
+    pub(super) remedy: Remedy,
+}
+
+impl Answer {
+    /// `chown` is the system call and `CHOWN` the capability.
+    pub fn to(question: &str, subject: &Subject) -> Result<Self> {
+        let word = question.trim();
+        let lower = word.to_ascii_lowercase();
+        let is_call = [Abi::NATIVE, Abi::NATIVE.compat()]
+            .iter()
+            .any(|abi| abi.number(&lower).is_some());
+        let upper = word.to_ascii_uppercase();
+        let named = upper.trim_start_matches("CAP_").parse::<Capability>().ok();
+        if word.starts_with(['/', '.']) || (word.contains('/') && !word.contains("://")) {
+            path::answer(question, subject)
+        } else if let Some(named) = named.filter(|_| !is_call || word != lower) {
+            capability(named, subject)
+        } else if browser::NAMES.contains(&lower.as_str()) {
+            Ok(browser::answer(subject))
+        } else if is_call {
+            call::answer(&lower, subject)
+        } else if word.contains(['.', ':']) || lower == "localhost" {
+            host(word, &subject.policy.settings)
+        } else {
+            bail!(
+                "{word:?} is neither a system call nor a capability; \
+                 write a path as ./{word}, and a host as {word}:PORT"
+            )
+        }
+    }
+
+    pub fn text(&self, subject: &Subject) -> String {
+        let mut lines = vec![format!("{} {}: {}", self.kind, self.subject, self.verdict)];
+        lines.extend(self.reasons.iter().map(|reason| format!("  {reason}")));
+        lines.extend(self.remedy.instructions(subject));
+        super::join(lines)
+    }
+
+    pub fn json(&self, subject: &Subject) -> Value {
+        let remedy = Some(&self.remedy).filter(|remedy| !remedy.is_empty());
+        json!({
+            "kind": self.kind,
+            "subject": self.subject,
+            "allowed": self.allowed,
+            "verdict": self.verdict,
+            "reasons": self.reasons,
+            "remedy": remedy.map(|remedy| remedy.spelt(&subject.policy.settings)),
+        })
+    }
+}
+
+/// Keeps a capability, which the engine has to grant as well.
+pub(super) fn keep(capability: Capability, subject: &Subject) -> Result<Remedy> {
+    let mut remedy = Remedy::default();
+    if !subject.policy.settings.capabilities.contains(&capability) {
+        remedy = Remedy::set("capabilities", capability.to_string());
+    }
+    if !subject.granted()?.contains(&capability) {
+        remedy = remedy.and(&Remedy::advice(format!(
+            "give the engine --cap-add={capability}"
+        )));
+    }
+    Ok(remedy)
+}
+
+fn capability(capability: Capability, subject: &Subject) -> Result<Answer> {
+    let settings = &subject.policy.settings;
+    let allowed = subject.policy.capabilities.contains(&capability);
+    let is_granted = subject.granted()?.contains(&capability);
+    let undoes_network = matches!(capability, Capability::NetAdmin | Capability::NetRaw)
+        && settings.network_rules()?.is_some();
+    let mut reasons = vec![
+        match (is_granted, settings.capabilities.contains(&capability)) {
+            _ if undoes_network => {
+                "it could undo the network rules, so no setting keeps it beside them"
+            }
+            (true, true) => "the engine grants it, and the `capabilities` setting names it",
+            (true, false) => {
+                "the engine grants it, but the `capabilities` setting does not name it"
+            }
+            (false, true) => {
+                "the `capabilities` setting names it, but the engine does not grant it"
+            }
+            (false, false) => {
+                "the engine does not grant it, nor does the `capabilities` setting name it"
+            }
+        }
+        .to_owned(),
+    ];
+    let uid = subject
+        .view
+        .config
+        .as_ref()
+        .map(|config| config.process.user().uid());
+    if let Some(uid @ 1..) = uid {
+        reasons.push(format!(
+            "engines give capabilities only to root, and this runs as uid {uid}"
+        ));
+    }
+    Ok(Answer {
+        kind: "capability",
+        subject: capability.to_string(),
+        allowed,
+        verdict: if allowed { "kept" } else { "not held" }.into(),
+        reasons,
+        remedy: if undoes_network {
+            Remedy::default()
+        } else {
+            keep(capability, subject)?
+        },
+    })
+}
+
+fn host(name: &str, settings: &Settings) -> Result<Answer> {
+    let mut answer = Answer {
+        kind: "host",
+        subject: name.into(),
+        allowed: true,
+        verdict: "allowed".into(),
+        reasons: vec![
+            "network = permissive: the container has what network the engine gave it".into(),
+        ],
+        ..Answer::default()
+    };
+    let Some(rules) = settings.network_rules()? else {
+        return Ok(answer);
+    };
+    let found = rules.why(name)?;
+    answer.reasons = vec![found.rule];
+    if found.allowed {
+        return Ok(answer);
+    }
+    answer.allowed = false;
+    answer.verdict = "refused".into();
+    answer.remedy = Remedy::named(found.remedy.as_deref());
+    // Leaving `offline` is only the first step.
+    if settings.network == NetworkMode::Offline {
+        let rules = answer.remedy.applied(settings)?.network_rules()?;
+        let next = rules.context("network = strict has no rules")?.why(name)?;
+        answer.remedy = answer.remedy.and(&Remedy::named(next.remedy.as_deref()));
+        if !next.allowed && next.remedy.is_none() {
+            answer.reasons.push(next.rule);
+        }
+    }
+    if answer.remedy.is_empty() {
+        answer.remedy =
+            Remedy::advice("take it off the block list, which wins over the allow lists");
+    }
+    Ok(answer)
+}

@@ -1,0 +1,255 @@
+//! What may be done to a path.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use oci_spec::runtime::{LinuxIdMapping, LinuxNamespaceType};
+use rustix::fs::FileType;
+
+use super::Subject;
+use super::answer::Answer;
+use super::remedy::Remedy;
+use crate::policy::{Access, Grant, Origin, Place};
+use crate::support::escape::shell_word;
+use crate::support::{caller, files};
+
+pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
+    let view = &subject.view;
+    let asked = absolute(question, subject)?;
+    let path = view.resolve(&asked)?;
+    let (place, rest) = view
+        .place_of(&subject.policy, &path)
+        .context("the policy has no place for it")?;
+    let mut answer = Answer {
+        kind: "path",
+        subject: asked.display().to_string(),
+        allowed: place.access == Access::Writable,
+        verdict: super::summary::enforced(&place).into(),
+        ..Answer::default()
+    };
+    if path != files::clean(&asked) {
+        answer
+            .reasons
+            .push(format!("it leads to {}", path.display()));
+    }
+    answer
+        .reasons
+        .push(format!("{}: {}", place.path.display(), place.reason));
+
+    let found = view.stat(&path);
+    let is_directory = question.ends_with('/')
+        || found.is_some_and(|found| files::kind(&found) == FileType::Directory);
+    // A new name is made in its directory.
+    let target = match path.parent() {
+        Some(parent) if found.is_none() && !is_directory && rest != Path::new("") => parent,
+        _ => &path,
+    };
+    if place.grant == Some(Grant::Use)
+        && view.root.is_some()
+        && found.is_none()
+        && place.path != Path::new("/proc")
+    {
+        answer.allowed = false;
+    }
+    if !answer.allowed {
+        answer.remedy = remedy(target, subject);
+    }
+    if place.origin == Origin::Image
+        && !answer.allowed
+        && (path.starts_with("/home") || path.starts_with("/root"))
+    {
+        answer
+            .reasons
+            .push("each process may write its own home, and no other".into());
+    }
+    if place.grant == Some(Grant::Connect) {
+        answer
+            .reasons
+            .push("sockets there can be connected to".into());
+    }
+    tell_of_secrets(&mut answer, &path, subject);
+    // A host mount that is opened gets its owner mapped, so today's owner says nothing yet.
+    let owner_matters =
+        answer.allowed || (place.origin, place.access) == (Origin::Image, Access::ReadOnly);
+    if owner_matters && !tell_of_unmapped_owner(&mut answer, &place, target, subject) {
+        tell_of_mode(&mut answer, target, subject);
+    }
+    if view.root.is_none() {
+        answer
+            .reasons
+            .push("the container is not running, so links were not followed".into());
+    }
+    Ok(answer)
+}
+
+/// From the first process's working directory.
+fn absolute(question: &str, subject: &Subject) -> Result<PathBuf> {
+    let path = match &subject.view.config {
+        Some(config) => config.process.cwd().join(question),
+        None => question.into(),
+    };
+    ensure!(
+        path.is_absolute(),
+        "the container is deleted; give an absolute path"
+    );
+    Ok(path.components().collect())
+}
+
+/// The narrowest setting under which `target`, an existing file or a directory, can be written.
+pub fn remedy(target: &Path, subject: &Subject) -> Remedy {
+    let Some((place, rest)) = subject.view.place_of(&subject.policy, target) else {
+        return Remedy::default();
+    };
+    // As the engine spells it, since the policy compares it with the mount's destination.
+    let spelt: PathBuf = place.path.join(&rest).components().collect();
+    match (place.remedy.as_deref(), place.access) {
+        (Some("image=writable"), _) => Remedy::writable(target),
+        (Some(named), _)
+            if named.starts_with("writable=")
+                && place.origin == Origin::Host
+                && place.asked == Access::Writable =>
+        {
+            let mut within = spelt.ancestors().take_while(|path| *path != place.path);
+            let existing = within.find(|path| host_path(path, &place, subject).is_some());
+            Remedy::writable(existing.unwrap_or(&place.path))
+        }
+        (Some(named), _) => Remedy::named(Some(named)),
+        (None, Access::Hidden) if place.origin != Origin::Kernel => {
+            Remedy::advice("undo the setting that hides it")
+        }
+        _ if place.origin == Origin::Kernel || place.asked != Access::ReadOnly => Remedy::default(),
+        _ if place.path.parent().is_none() => Remedy::advice(format!(
+            "the engine asked for a read-only root; drop --read-only, or give it --tmpfs {}",
+            shell_word(&target.to_string_lossy())
+        )),
+        _ => Remedy::advice(format!(
+            "the engine mounts {} read-only; mount it read-write",
+            place.path.display()
+        )),
+    }
+}
+
+/// Where a path within a host mount is on the host, if it exists there and involves no link.
+fn host_path(path: &Path, place: &Place, subject: &Subject) -> Option<(PathBuf, rustix::fs::Stat)> {
+    let mounts = subject.view.config.iter().flat_map(|config| &config.mounts);
+    let bound = mounts
+        .rev()
+        .find(|mount| mount.is_bind() && mount.destination == place.path);
+    let source = match bound {
+        Some(mount) => mount.source.as_path(),
+        // A stand-in has replaced the mount, but the project within it tells where it was.
+        None => {
+            let project = subject.policy.project.as_ref()?;
+            let depth = project.path.strip_prefix(&place.path).ok()?.iter().count();
+            project.source.as_ref()?.ancestors().nth(depth)?
+        }
+    };
+    let rest = path.strip_prefix(&place.path).ok()?;
+    let file = files::in_root_literally(files::handle(source).ok()?, rest).ok()?;
+    let found = rustix::fs::fstat(file).ok()?;
+    (files::kind(&found) != FileType::Symlink)
+        .then(|| (source.join(rest).components().collect(), found))
+}
+
+fn tell_of_secrets(answer: &mut Answer, path: &Path, subject: &Subject) {
+    let project = subject.policy.project.as_ref();
+    let Some(within) = project.and_then(|project| path.strip_prefix(&project.path).ok()) else {
+        return;
+    };
+    for file in subject
+        .record
+        .hidden_secrets
+        .files
+        .iter()
+        .filter(|file| within.starts_with(&file.path))
+    {
+        answer.reasons.push(match &file.hidden {
+            Some(reason) => {
+                (answer.allowed, answer.verdict) = (false, "hidden".into());
+                format!("hide_secrets leaves it out: {reason}")
+            }
+            None => format!("hide_secrets redacts {}", file.redacted.join(", ")),
+        });
+    }
+}
+
+/// Whether owner mapping leaves the file's owner or group without an id.
+fn tell_of_unmapped_owner(
+    answer: &mut Answer,
+    place: &Place,
+    target: &Path,
+    subject: &Subject,
+) -> bool {
+    let find = || {
+        let mounts = &subject.view.config.as_ref()?.mounts;
+        let mount = mounts
+            .iter()
+            .rfind(|mount| mount.destination == place.path)?;
+        let map = mount.id_map.as_ref().filter(|_| mount.terms.owner_mapped)?;
+        let (on_host, real) = host_path(target, place, subject)?;
+        let is_in = |ranges: &[LinuxIdMapping], id: u32| {
+            ranges.iter().any(|range| {
+                id.checked_sub(range.container_id())
+                    .is_some_and(|offset| offset < range.size())
+            })
+        };
+        // Mapping may have failed, and then the container sees the ids as they are.
+        let is_shown_as_is = subject
+            .view
+            .stat(target)
+            .is_some_and(|seen| (seen.st_uid, seen.st_gid) == (real.st_uid, real.st_gid));
+        let (_, top) = host_path(&place.path, place, subject)?;
+        let is_mapped = is_in(&map.uids, real.st_uid) && is_in(&map.gids, real.st_gid);
+        (!is_mapped && !is_shown_as_is).then_some((on_host, real, top))
+    };
+    let Some((on_host, real, top)) = find().filter(|_| answer.allowed) else {
+        return false;
+    };
+    answer.allowed = false;
+    answer.verdict = "read-only, for its owner".into();
+    answer.reasons.push(format!(
+        "{} belongs to {}:{} on the host, which owner mapping leaves without an id: \
+         writing it fails with EACCES, and removing or renaming it with EOVERFLOW",
+        target.display(),
+        real.st_uid,
+        real.st_gid
+    ));
+    answer.remedy = Remedy::advice(format!(
+        "on the host, run sudo chown -h {}:{} {}",
+        top.st_uid,
+        top.st_gid,
+        shell_word(&on_host.to_string_lossy())
+    ));
+    true
+}
+
+/// Root without DAC_OVERRIDE is held to a file's mode like anyone, which surprises.
+fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
+    let (Some(config), Some(found)) = (&subject.view.config, subject.view.stat(target)) else {
+        return;
+    };
+    // In a user namespace, the ids that we see are not the container's.
+    if config.has_namespace(LinuxNamespaceType::User) || !caller::is_root() {
+        return;
+    }
+    let owner = (found.st_uid, found.st_gid);
+    if subject.policy.mode_lets_write(config, found.st_mode, owner) {
+        return;
+    }
+    answer.reasons.push(format!(
+        "{} belongs to {}:{} with mode {:o}, which does not let uid {} write it",
+        target.display(),
+        found.st_uid,
+        found.st_gid,
+        found.st_mode & 0o7777,
+        config.process.user().uid()
+    ));
+    if answer.allowed {
+        (answer.allowed, answer.verdict) = (false, "read-only, for its mode".into());
+    } else if answer.remedy.is_empty() {
+        return;
+    }
+    answer.remedy = answer.remedy.clone().and(&Remedy::advice(
+        "change its owner or mode, or run as its owner",
+    ));
+}

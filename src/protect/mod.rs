@@ -1,0 +1,4 @@
+pub mod ephemeral;
+pub mod git;
+pub mod network;
+pub mod secrets;

@@ -1,0 +1,108 @@
+//! Whose traffic the rules may touch, and how to get into the namespace.
+
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::sched::{CloneFlags, setns};
+use rustix::thread::{CapabilitySet, capabilities};
+use serde::{Deserialize, Serialize};
+
+use super::{Namespace, Rules, Target};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Scope {
+    /// Everything in the namespace, which is the container's own.
+    Namespace,
+    /// The sockets of one cgroup, whose directory has `depth` components.
+    Cgroup { id: u64, depth: u32 },
+}
+
+impl Rules {
+    /// Refuses a namespace in which the rules cannot be enforced.
+    pub fn check(&self, namespace: Namespace) -> Result<()> {
+        let hosts = match namespace {
+            Namespace::New => false,
+            Namespace::Host => true,
+            Namespace::Joined(path) => {
+                let joined =
+                    identity(path).with_context(|| format!("examine {}", path.display()))?;
+                ["/proc/self/ns/net", "/proc/1/ns/net"]
+                    .iter()
+                    .any(|host| identity(host).is_ok_and(|host| host == joined))
+            }
+        };
+        ensure!(
+            !hosts,
+            "network rules would change the host's own traffic, because the container shares the \
+             host's network namespace; give it a network of its own (no --network=host, no hostNetwork)"
+        );
+        Ok(())
+    }
+}
+
+pub fn identity(namespace: impl AsRef<Path>) -> io::Result<(u64, u64)> {
+    fs::metadata(namespace).map(|file| (file.dev(), file.ino()))
+}
+
+pub fn choose(target: &Target) -> Result<Scope> {
+    if let Namespace::New = target.namespace {
+        return Ok(Scope::Namespace);
+    }
+    if let Some(cgroup) = target.cgroup_v2 {
+        let context = || format!("examine {}", cgroup.display());
+        let cgroup = cgroup.canonicalize().with_context(context)?;
+        let id = fs::metadata(&cgroup).with_context(context)?.ino();
+        let depth = cgroup.components().count() as u32;
+        return Ok(Scope::Cgroup { id, depth });
+    }
+    match other_tenant(target.pid).context("look for others in the network namespace")? {
+        None => Ok(Scope::Namespace),
+        Some(pid) => bail!(
+            "the network namespace is shared with process {pid}, and without a cgroup v2 of the \
+             container's own its traffic cannot be told apart; give it a network of its own"
+        ),
+    }
+}
+
+/// A process of another container in the same network namespace. An engine's port forwarder
+/// is none: it has our own mount namespace.
+fn other_tenant(init: i32) -> io::Result<Option<u32>> {
+    let network = identity(format!("/proc/{init}/ns/net"))?;
+    let ours = [
+        identity("/proc/self/ns/mnt")?,
+        identity(format!("/proc/{init}/ns/mnt"))?,
+    ];
+    let mut pids =
+        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    Ok(pids.find(|pid| {
+        identity(format!("/proc/{pid}/ns/net")).is_ok_and(|theirs| theirs == network)
+            && identity(format!("/proc/{pid}/ns/mnt")).is_ok_and(|theirs| !ours.contains(&theirs))
+    }))
+}
+
+/// Whether this process can enter a network namespace as it is.
+pub fn privileged() -> Result<bool> {
+    let held = capabilities(None)
+        .context("read our capabilities")?
+        .effective;
+    Ok(held.contains(CapabilitySet::SYS_ADMIN))
+}
+
+/// Enters the network namespace of a pidfd, or the one that a descriptor names.
+pub fn enter(namespace: BorrowedFd) -> Result<()> {
+    setns(namespace, CloneFlags::CLONE_NEWNET).context("enter the container's network namespace")
+}
+
+/// Runs `work` in another network namespace. It takes a thread, as a rootless runtime could not return.
+pub fn visit<T: Send>(namespace: BorrowedFd, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|threads| {
+        std::thread::Builder::new()
+            .spawn_scoped(threads, || enter(namespace).and_then(|()| work()))
+            .context("start a thread")?
+            .join()
+            .map_err(|_| anyhow!("the thread in the container's network namespace failed"))?
+    })
+}

@@ -1,0 +1,94 @@
+//! The process's standard streams.
+
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, Result};
+use libcontainer::syscall::syscall::create_syscall;
+use libcontainer::tty::{PtyMaster, setup_console};
+use rustix::fs::Uid;
+use rustix::stdio;
+
+use super::{Role, Steps};
+use crate::runtime::child::rootfs;
+use crate::support::channel::{Channel, Message};
+
+pub enum Streams {
+    /// The runtime's own.
+    Inherited,
+    /// The child's ends. A stream without one is the null device.
+    Pipes([Option<OwnedFd>; 3]),
+    /// A new terminal. Its master goes to this socket, or else to the runtime.
+    Terminal(Option<UnixStream>),
+}
+
+impl Streams {
+    /// The inode of each stream that is a pipe.
+    pub fn pipes(&self) -> [Option<u64>; 3] {
+        let streams = match self {
+            Self::Inherited => [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(Some),
+            Self::Pipes(ends) => ends.each_ref().map(|end| end.as_ref().map(AsFd::as_fd)),
+            Self::Terminal(_) => [None; 3],
+        };
+        streams.map(|stream| {
+            let stat = rustix::fs::fstat(stream?).ok()?;
+            (crate::support::files::kind(&stat) == rustix::fs::FileType::Fifo)
+                .then_some(stat.st_ino)
+        })
+    }
+
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        match self {
+            Self::Inherited => Vec::new(),
+            Self::Pipes(ends) => ends.iter().flatten().map(AsFd::as_fd).collect(),
+            Self::Terminal(socket) => socket.iter().map(AsFd::as_fd).collect(),
+        }
+    }
+}
+
+/// After the change of root, so that a terminal comes from the container's own devpts.
+pub fn connect(steps: &Steps, root: &OwnedFd, runtime: &Channel) -> Result<()> {
+    let process = &steps.plan.process;
+    match steps.streams {
+        Streams::Inherited => {}
+        Streams::Pipes([input, output, errors]) => {
+            input.iter().try_for_each(stdio::dup2_stdin)?;
+            output.iter().try_for_each(stdio::dup2_stdout)?;
+            errors.iter().try_for_each(stdio::dup2_stderr)?;
+        }
+        Streams::Terminal(socket) => {
+            let socket = socket
+                .as_ref()
+                .map(UnixStream::try_clone)
+                .transpose()?
+                .map(IntoRawFd::into_raw_fd);
+            let is_console = matches!(steps.role, Role::First(_));
+            let master = setup_console(
+                create_syscall().as_ref(),
+                socket,
+                is_console,
+                process.console_size(),
+            )
+            .context("set up the terminal")?;
+            if let PtyMaster::Foreground(master) = master {
+                runtime.send(&Message::Terminal, Some(master.as_fd()))?;
+            }
+        }
+    }
+    rootfs::reopen_null_streams(root)?;
+
+    // Only their owner can open them again, as `> /dev/stdout` does.
+    let user = Uid::from_raw(process.user().uid());
+    for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
+        let stat = rustix::fs::fstat(stream)?;
+        // A file that the caller redirected to stays the caller's under a hardened profile.
+        let is_callers_own = matches!(steps.streams, Streams::Inherited)
+            && steps.policy.is_some()
+            && crate::support::files::kind(&stat) != rustix::fs::FileType::Fifo;
+        if stat.st_uid != user.as_raw() && !is_callers_own && !rootfs::is_null_stream(stream) {
+            // Not ours to give away, in a user namespace or on a read-only mount.
+            let _ = rustix::fs::fchown(stream, Some(user), None);
+        }
+    }
+    Ok(())
+}
