@@ -11,6 +11,7 @@ pub mod runtime;
 pub mod settings;
 pub mod setup;
 pub mod spec;
+pub mod supervisor;
 pub mod support;
 pub mod sys;
 

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use construct_runc::plan::Access;
 use construct_runc::runtime::state::Container;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -89,22 +90,37 @@ fn assert_kept(stored: &Value, read: &Value, place: &str) {
 fn every_field_of_a_containers_files_is_still_read() {
     for stored in builds() {
         let container = Container::open(&stored.path("state"), ID).unwrap();
-        let (config, hardening) = (container.config().unwrap(), container.hardening().unwrap());
-        let read = [
-            ("state.json", serde_json::to_value(&container.state)),
-            ("enforced.json", serde_json::to_value(&config)),
-            ("policy.json", serde_json::to_value(&hardening)),
-        ];
-        for (name, read) in read {
-            assert_kept(
-                &stored.json(&format!("state/{ID}/{name}")),
-                &read.unwrap(),
-                name,
+        let plan = container.plan().unwrap();
+        let file = |name: &str| stored.json(&format!("state/{ID}/{name}"));
+        let read = serde_json::to_value(&plan).unwrap();
+        assert_kept(
+            &file("state.json"),
+            &serde_json::to_value(&container.state).unwrap(),
+            "state",
+        );
+        if container.state.format == 1 {
+            assert_migrated(file("enforced.json"), file("policy.json"), &read);
+        } else {
+            assert_kept(&file("plan.json"), &read, "plan");
+        }
+        let confinement = &plan.confinement;
+        assert!(confinement.landlock.files && confinement.capabilities.is_empty());
+        assert!(confinement.seccomp.deny_setuid_files && confinement.distrusts_annotations);
+        for (path, access) in [
+            ("/usr", Access::ReadOnly),
+            ("/tmp/file", Access::Writable),
+            ("/etc/private", Access::Hidden),
+            ("/data", Access::ReadOnly),
+            ("/workspace/src", Access::Writable),
+            ("/workspace/.git/hooks/x", Access::ReadOnly),
+            ("/proc/kcore", Access::Hidden),
+        ] {
+            assert_eq!(
+                confinement.step_for(Path::new(path)).unwrap().place.access,
+                access,
+                "{path}"
             );
         }
-        let policy = hardening.unwrap().policy;
-        assert!(policy.landlock.files && policy.read_only_image && policy.capabilities.is_empty());
-        assert_eq!(policy.hidden, [Path::new("/etc/private")]);
         assert!(
             stored
                 .call(&format!("state {ID}"))
@@ -114,6 +130,56 @@ fn every_field_of_a_containers_files_is_still_read() {
     }
 }
 
+/// Format 1 had a mount's terms in the spec, and its places in a list of their own.
+fn assert_migrated(mut spec: Value, saved: Value, plan: &Value) {
+    let confinement = &plan["confinement"];
+    let steps = confinement["steps"].as_array().unwrap();
+    for (index, mount) in spec["mounts"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .enumerate()
+    {
+        let terms = mount.as_object_mut().unwrap().remove("terms").unwrap();
+        let step = steps
+            .iter()
+            .find(|step| step["action"]["mount"]["index"] == index)
+            .unwrap();
+        assert_eq!(
+            step["place"]["access"] != "writable",
+            terms["read_only"] == true
+        );
+        for key in [
+            "source",
+            "owner_mapped",
+            "unmapped_notice",
+            "overlay",
+            "pinned",
+        ] {
+            assert_eq!(step["action"]["mount"][key], terms[key], "{key}");
+        }
+    }
+    assert_kept(&spec, &plan["spec"], "spec");
+    let policy = &saved["policy"];
+    for place in policy["places"].as_array().unwrap() {
+        assert!(steps.iter().any(|step| step["place"] == *place), "{place}");
+    }
+    for key in [
+        "settings",
+        "project",
+        "decisions",
+        "notices",
+        "capabilities",
+        "landlock",
+        "scratch_homes",
+        "optional_sysctls",
+        "git",
+    ] {
+        assert_kept(&policy[key], &confinement[key], key);
+    }
+    assert_eq!(saved["granted"], confinement["granted_capabilities"]);
+}
+
 #[test]
 fn reports_are_still_shown() {
     for stored in builds() {
@@ -121,7 +187,9 @@ fn reports_are_still_shown() {
         assert!(list.contains(ID) && list.contains("ephemeral"), "{list}");
         let report = stored.call("report ephemeral").unwrap();
         assert!(
-            report.contains("deleted") && report.contains("agent"),
+            report.contains("deleted")
+                && report.contains("a host mount outside the project")
+                && report.contains("agent"),
             "{report}"
         );
     }

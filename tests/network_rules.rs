@@ -1,6 +1,8 @@
 //! The network rules: what they accept as entries, and what they decide.
 
-use construct_runc::protect::network::{Answer, Mode, Rules};
+use construct_runc::plan::Key;
+use construct_runc::plan::network::{Mode, Rules};
+use construct_runc::protect::network::Answer;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -73,7 +75,7 @@ fn a_port_narrows_an_entry() {
         &["example.com:80", "http://example.com/", "a.example.org:22"],
     );
     let remedy = rules.why("example.com:80").unwrap().remedy;
-    assert_eq!(remedy.as_deref(), Some("allowed_domains=example.com:80"));
+    assert_eq!(remedy, Some(Key::AllowedDomains.to("example.com:80")));
 }
 
 #[test]
@@ -198,7 +200,7 @@ fn an_allowed_name_opens_public_addresses_only() {
                 !answer.allowed && answer.rule.contains(kind),
                 "{address}: {answer:?}"
             );
-            let remedy = answer.remedy.unwrap();
+            let remedy = answer.remedy.unwrap().to_string();
             let listed = strict(["", remedy.strip_prefix("allowed_ips=").unwrap(), "", ""]);
             assert!(
                 by_name(&listed, address, true).allowed,
@@ -267,7 +269,7 @@ proptest! {
             let _ = parse(Mode::Strict, lists);
         }
         if let Ok(Answer { remedy: Some(remedy), .. }) = strict([""; 4]).why(&text) {
-            let fixed = match remedy.split_once('=').unwrap() {
+            let fixed = match remedy.to_string().split_once('=').unwrap() {
                 ("allowed_domains", entry) => strict([entry, "", "", ""]),
                 (_, entry) => strict(["", entry, "", ""]),
             };

@@ -469,12 +469,13 @@ fn explanations_agree_with_the_program() {
     assert!(why("read").unwrap().outcome.always_allowed());
     assert!(why("unshare").unwrap().lifted);
     assert_eq!(
-        why("fchmod").unwrap().to_string(),
-        "fchmod: allowed or denied with EPERM, depending on its arguments
-  the engine's profile: allowed
-  construct-runc's profile: allowed or denied with EPERM, depending on its arguments
-    Ordinary use of files.
-    A set-uid file left in the project would be one on the host too. \
-    Set setuid_files = true to allow the bit."
+        why("fchmod").unwrap().lines(),
+        [
+            "the engine's profile: allowed",
+            "construct-runc's profile: allowed or denied with EPERM, depending on its arguments",
+            "  Ordinary use of files.",
+            "  A set-uid file left in the project would be one on the host too. \
+             Set setuid_files = true to allow the bit.",
+        ]
     );
 }

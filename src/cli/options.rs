@@ -7,12 +7,13 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 
-use crate::NAME;
-use crate::plan::Hardening;
+use crate::plan::{Plan, ProcessPlan};
 use crate::policy::host::Machine;
+use crate::runtime::parent::{Attachment, CreateOptions, notify};
 use crate::settings::{self, Choice, ConfigFile, Settings};
 use crate::spec::Config;
 use crate::support::{caller, dirs, logging};
+use crate::{NAME, policy, protect};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Global {
@@ -89,21 +90,59 @@ impl Global {
         )
     }
 
-    /// Applies the policy to `config`.
-    pub fn harden(
+    /// The plans of the container in `bundle` and of its first process. `id` is that of a container
+    /// which may tell systemd of its readiness.
+    pub fn plan_bundle(&self, bundle: &Path, id: Option<&str>) -> Result<(Plan, ProcessPlan)> {
+        let spec = Config::load(bundle)?;
+        let settings = self.settings(&spec.annotations)?;
+        self.plan(spec, settings, id)
+    }
+
+    pub fn plan(
         &self,
-        config: &mut Config,
+        spec: Config,
         settings: Option<Settings>,
-    ) -> Result<Option<(Hardening, Machine)>> {
-        let own_directories = || {
-            let configs = dirs::config_files().filter_map(|file| file.parent().map(Path::to_owned));
-            configs
-                .chain([self.root(), dirs::runtime(), dirs::data()])
-                .collect()
+        id: Option<&str>,
+    ) -> Result<(Plan, ProcessPlan)> {
+        let name = settings.as_ref().map_or("off", |it| &it.profile);
+        log::debug!("the profile is {name}");
+        let machine = match &settings {
+            Some(settings) => {
+                let configs =
+                    dirs::config_files().filter_map(|file| file.parent().map(Path::to_owned));
+                let own = configs.chain([self.root(), dirs::runtime(), dirs::data()]);
+                Machine::for_create(&spec, settings, own.collect())?
+            }
+            None => Machine::default(),
         };
-        settings
-            .map(|settings| Hardening::decide(config, settings, own_directories()))
-            .transpose()
+        let notify = id.and_then(|id| notify::directory(&self.root(), id));
+        policy::decide(
+            spec,
+            settings,
+            notify.as_deref(),
+            &protect::rules(&machine),
+            &machine,
+        )
+    }
+
+    /// Those that the global flags give. Each verb adds its own.
+    pub fn create_options<'a>(
+        &self,
+        id: &'a str,
+        attachment: &'a Attachment,
+        detach: bool,
+    ) -> CreateOptions<'a> {
+        CreateOptions {
+            id,
+            root: self.root(),
+            attachment,
+            detach,
+            systemd_cgroup: self.systemd_cgroup,
+            rootless_cgroup: self.rootless_cgroup(),
+            no_pivot: false,
+            no_new_keyring: false,
+            is_sandbox: false,
+        }
     }
 }
 

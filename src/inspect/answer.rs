@@ -1,13 +1,14 @@
 //! `why`: whether one thing is allowed, by which rule, and what would change that.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use oci_spec::runtime::Capability;
 use serde_json::{Value, json};
 
-use super::remedy::Remedy;
+use super::remedy::Remedies;
 use super::{Subject, browser, call, path};
+use crate::plan::Key;
+use crate::plan::network::{Mode, Rules};
 use crate::plan::seccomp::Abi;
-use crate::settings::{NetworkMode, Settings};
 
 #[derive(Default)]
 pub struct Answer {
@@ -18,7 +19,7 @@ pub struct Answer {
     pub(super) verdict: String,
     /// The rule that decides, then whatever else bears on it.
     pub(super) reasons: Vec<String>,
-    pub(super) remedy: Remedy,
+    pub(super) remedy: Remedies,
 }
 
 impl Answer {
@@ -40,7 +41,7 @@ impl Answer {
         } else if is_call {
             call::answer(&lower, subject)
         } else if word.contains(['.', ':']) || lower == "localhost" {
-            host(word, &subject.policy.settings)
+            host(word, subject)
         } else {
             bail!(
                 "{word:?} is neither a system call nor a capability; \
@@ -64,31 +65,31 @@ impl Answer {
             "allowed": self.allowed,
             "verdict": self.verdict,
             "reasons": self.reasons,
-            "remedy": remedy.map(|remedy| remedy.spelt(&subject.policy.settings)),
+            "remedy": remedy.map(|remedy| remedy.assignments(&subject.settings)),
         })
     }
 }
 
 /// Keeps a capability, which the engine has to grant as well.
-pub(super) fn keep(capability: Capability, subject: &Subject) -> Result<Remedy> {
-    let mut remedy = Remedy::default();
-    if !subject.policy.settings.capabilities.contains(&capability) {
-        remedy = Remedy::set("capabilities", capability.to_string());
+pub(super) fn keep(capability: Capability, subject: &Subject) -> Remedies {
+    let mut remedy = Remedies::default();
+    if !subject.settings.capabilities.contains(&capability) {
+        remedy = Remedies::set(Key::Capabilities, capability.to_string());
     }
-    if !subject.granted()?.contains(&capability) {
-        remedy = remedy.and(&Remedy::advice(format!(
+    if !subject.plan.granted_capabilities.contains(&capability) {
+        remedy = remedy.and(&Remedies::advice(format!(
             "give the engine --cap-add={capability}"
         )));
     }
-    Ok(remedy)
+    remedy
 }
 
 fn capability(capability: Capability, subject: &Subject) -> Result<Answer> {
-    let settings = &subject.policy.settings;
-    let allowed = subject.policy.capabilities.contains(&capability);
-    let is_granted = subject.granted()?.contains(&capability);
+    let settings = &subject.settings;
+    let allowed = subject.plan.capabilities.contains(&capability);
+    let is_granted = subject.plan.granted_capabilities.contains(&capability);
     let undoes_network = matches!(capability, Capability::NetAdmin | Capability::NetRaw)
-        && settings.network_rules()?.is_some();
+        && subject.plan.network.is_some();
     let mut reasons = vec![
         match (is_granted, settings.capabilities.contains(&capability)) {
             _ if undoes_network => {
@@ -108,8 +109,7 @@ fn capability(capability: Capability, subject: &Subject) -> Result<Answer> {
         .to_owned(),
     ];
     let uid = subject
-        .view
-        .config
+        .spec
         .as_ref()
         .map(|config| config.process.user().uid());
     if let Some(uid @ 1..) = uid {
@@ -124,14 +124,14 @@ fn capability(capability: Capability, subject: &Subject) -> Result<Answer> {
         verdict: if allowed { "kept" } else { "not held" }.into(),
         reasons,
         remedy: if undoes_network {
-            Remedy::default()
+            Remedies::default()
         } else {
-            keep(capability, subject)?
+            keep(capability, subject)
         },
     })
 }
 
-fn host(name: &str, settings: &Settings) -> Result<Answer> {
+fn host(name: &str, subject: &Subject) -> Result<Answer> {
     let mut answer = Answer {
         kind: "host",
         subject: name.into(),
@@ -142,7 +142,7 @@ fn host(name: &str, settings: &Settings) -> Result<Answer> {
         ],
         ..Answer::default()
     };
-    let Some(rules) = settings.network_rules()? else {
+    let Some(rules) = &subject.plan.network else {
         return Ok(answer);
     };
     let found = rules.why(name)?;
@@ -152,19 +152,23 @@ fn host(name: &str, settings: &Settings) -> Result<Answer> {
     }
     answer.allowed = false;
     answer.verdict = "refused".into();
-    answer.remedy = Remedy::named(found.remedy.as_deref());
+    answer.remedy = Remedies::of(found.remedy.clone());
     // Leaving `offline` is only the first step.
-    if settings.network == NetworkMode::Offline {
-        let rules = answer.remedy.applied(settings)?.network_rules()?;
-        let next = rules.context("network = strict has no rules")?.why(name)?;
-        answer.remedy = answer.remedy.and(&Remedy::named(next.remedy.as_deref()));
+    if rules.mode == Mode::Offline {
+        let mode = Mode::Strict;
+        let next = Rules {
+            mode,
+            ..rules.clone()
+        }
+        .why(name)?;
+        answer.remedy = answer.remedy.and(&Remedies::of(next.remedy.clone()));
         if !next.allowed && next.remedy.is_none() {
             answer.reasons.push(next.rule);
         }
     }
     if answer.remedy.is_empty() {
         answer.remedy =
-            Remedy::advice("take it off the block list, which wins over the allow lists");
+            Remedies::advice("take it off the block list, which wins over the allow lists");
     }
     Ok(answer)
 }

@@ -2,8 +2,9 @@
 
 use super::Subject;
 use super::answer::Answer;
-use super::remedy::Remedy;
-use crate::policy::browser::Obstacle;
+use super::remedy::Remedies;
+use crate::plan::Key;
+use crate::plan::browser::Obstacle;
 
 /// What `why` takes as this question.
 pub const NAMES: [&str; 4] = ["browser", "chrome", "chromium", "firefox"];
@@ -14,7 +15,7 @@ pub fn answer(subject: &Subject) -> Answer {
         subject: "sandbox".into(),
         ..Answer::default()
     };
-    let Some(obstacles) = &subject.policy.browser_obstacles else {
+    let Some(obstacles) = &subject.plan.browser_obstacles else {
         answer.verdict = "unknown".into();
         answer
             .reasons
@@ -38,8 +39,8 @@ fn tell_of<'a>(obstacles: impl IntoIterator<Item = &'a Obstacle>, answer: &mut A
     for obstacle in obstacles {
         answer.reasons.push(obstacle.cause());
         let remedy = match obstacle {
-            Obstacle::OurSeccomp { .. } => Remedy::set("seccomp", "chrome"),
-            other => Remedy::advice(other.remedy()),
+            Obstacle::OurSeccomp { .. } => Remedies::set(Key::Seccomp, "chrome"),
+            other => Remedies::advice(other.remedy()),
         };
         answer.remedy = std::mem::take(&mut answer.remedy).and(&remedy);
     }
@@ -54,7 +55,7 @@ pub fn amend_call(call: &str, subject: &Subject, answer: &mut Answer) {
         Obstacle::Root => false,
         _ => matches!(call, "clone" | "unshare"),
     };
-    let all = subject.policy.browser_obstacles.iter().flatten();
+    let all = subject.plan.browser_obstacles.iter().flatten();
     let obstacles: Vec<&Obstacle> = all.filter(concerns_call).collect();
     if obstacles
         .iter()
@@ -63,7 +64,7 @@ pub fn amend_call(call: &str, subject: &Subject, answer: &mut Answer) {
         return;
     }
     answer.allowed = false;
-    answer.remedy = Remedy::default();
+    answer.remedy = Remedies::default();
     answer
         .reasons
         .push("a browser's sandbox will not work:".into());

@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 use oci_spec::runtime::Capability;
 
 use super::answer::{self, Answer};
-use super::remedy::Remedy;
+use super::remedy::Remedies;
 use super::{Subject, browser};
-use crate::plan::seccomp::{self, Abi, Explanation, Hardening, Outcome, Profile};
+use crate::plan::Key;
+use crate::plan::seccomp::{self, Abi, Explanation, Hardening, Outcome, ProfileName};
 
 /// Landlock's file rules forbid these, whatever seccomp says.
 const MOUNTING: [&str; 10] = [
@@ -28,69 +29,66 @@ pub fn answer(name: &str, subject: &Subject) -> Result<Answer> {
         subject: name.into(),
         ..Answer::default()
     };
-    let Some(hardening) = subject.hardening()? else {
-        let file = &subject.policy.settings.seccomp;
+    if let (Some(file), None) = (subject.settings.seccomp.file(), &subject.seccomp_file) {
+        let file = file.display();
         answer.verdict = "unknown".into();
         answer.reasons.push(format!(
             "{file} decided, and a deleted container's report has no copy of it"
         ));
         return Ok(answer);
-    };
+    }
     let engine = subject
-        .view
-        .config
+        .spec
         .as_ref()
         .and_then(|config| config.linux.seccomp().as_ref());
-    hardening.with_seccomp(&subject.view.terms, |ours| {
-        let explain = |ours: &Hardening| {
-            seccomp::explain(engine, Some(ours), name)?
-                .with_context(|| format!("no system call {name}"))
-        };
-        let now = explain(ours)?;
-        answer.allowed = now.outcome.always_allowed();
-        answer.verdict = now.outcome.to_string();
-        answer.reasons = now
-            .to_string()
-            .lines()
-            .skip(1)
-            .map(|line| line.replacen("  ", "", 1))
-            .collect();
-        let (remedy, then) = loosen(&now, ours, subject, explain)?;
-        // The engine derives its profile from the capabilities that it grants.
-        let engine_will_change =
-            remedy.has_advice() && then.ours.as_ref().is_some_and(Outcome::always_allowed);
-        answer.remedy = remedy;
-        if !engine_will_change
-            && then
-                .engine
-                .as_ref()
-                .is_some_and(|engine| !is_ever_allowed(engine))
-            && !is_probe(name)
-        {
-            answer.remedy = answer.remedy.clone().and(&Remedy::advice(format!(
-                "allow {name} in the engine's profile, or give the engine \
+    subject
+        .plan
+        .with_seccomp(subject.seccomp_file.as_ref(), |ours| {
+            let ours = &ours;
+            let explain = |ours: &Hardening| {
+                seccomp::explain(engine, Some(ours), name)?
+                    .with_context(|| format!("no system call {name}"))
+            };
+            let now = explain(ours)?;
+            answer.allowed = now.outcome.always_allowed();
+            answer.verdict = now.outcome.to_string();
+            answer.reasons = now.lines();
+            let (remedy, then) = loosen(&now, ours, subject, explain)?;
+            // The engine derives its profile from the capabilities that it grants.
+            let engine_will_change =
+                remedy.has_advice() && then.ours.as_ref().is_some_and(Outcome::always_allowed);
+            answer.remedy = remedy;
+            if !engine_will_change
+                && then
+                    .engine
+                    .as_ref()
+                    .is_some_and(|engine| !is_ever_allowed(engine))
+                && !is_probe(name)
+            {
+                answer.remedy = answer.remedy.clone().and(&Remedies::advice(format!(
+                    "allow {name} in the engine's profile, or give the engine \
                  --security-opt seccomp=unconfined, which leaves ours in force"
-            )));
-        }
-        Ok(())
-    })?;
+                )));
+            }
+            Ok(())
+        })?;
     browser::amend_call(name, subject, &mut answer);
     if is_probe(name) && !answer.allowed {
-        answer.remedy = Remedy::advice("none is needed: libc falls back to clone");
+        answer.remedy = Remedies::advice("none is needed: libc falls back to clone");
     }
-    if MOUNTING.contains(&name) && subject.policy.landlock.files {
+    if MOUNTING.contains(&name) && subject.plan.landlock.files {
         answer.allowed = false;
         answer.reasons.push(
             "Landlock's file rules forbid mounting too; the profile nested does without them"
                 .into(),
         );
-        answer.remedy = answer.remedy.and(&Remedy::set("landlock", "off"));
+        answer.remedy = answer.remedy.and(&Remedies::set(Key::Landlock, "off"));
     }
     // Mounting takes a user namespace, into which root cannot map itself without it.
-    if MOUNTING.contains(&name) && subject.view.terms.is_root_without_setfcap {
+    if MOUNTING.contains(&name) && subject.plan.seccomp.root_without_setfcap {
         answer.remedy = answer
             .remedy
-            .and(&answer::keep(Capability::Setfcap, subject)?);
+            .and(&answer::keep(Capability::Setfcap, subject));
     }
     if subject.container.is_none() {
         if answer.allowed {
@@ -118,15 +116,15 @@ fn loosen(
     ours: &Hardening,
     subject: &Subject,
     explain: impl Fn(&Hardening) -> Result<Explanation>,
-) -> Result<(Remedy, Explanation)> {
+) -> Result<(Remedies, Explanation)> {
     let is_open = |found: &Explanation| found.ours.as_ref().is_none_or(Outcome::always_allowed);
     if is_open(now) {
-        return Ok((Remedy::default(), now.clone()));
+        return Ok((Remedies::default(), now.clone()));
     }
-    let settings = &subject.policy.settings;
-    let mut remedy = Remedy::default();
+    let settings = &subject.settings;
+    let mut remedy = Remedies::default();
     if now.is_32bit && !ours.allow_32bit {
-        remedy = Remedy::set("allow_32bit", "true");
+        remedy = Remedies::set(Key::Allow32Bit, "true");
     }
     let ours = &Hardening {
         allow_32bit: true,
@@ -140,19 +138,19 @@ fn loosen(
     let unguarded = explain(ours)?;
     // A guard is at work where its reason goes with it.
     if unguarded.reasons != guarded.reasons {
-        remedy = remedy.and(&Remedy::set("setuid_files", "true"));
+        remedy = remedy.and(&Remedies::set(Key::SetuidFiles, "true"));
     }
     if is_open(&unguarded) {
         return Ok((remedy, unguarded));
     }
-    if settings.seccomp == "strict" {
-        let chrome = Profile::builtin("chrome").context("no profile chrome")?;
+    if settings.seccomp == ProfileName::Strict {
+        let chrome = ProfileName::Chrome.builtin()?;
         let then = explain(&Hardening {
             profile: &chrome,
             ..*ours
         })?;
         if then.reasons != unguarded.reasons && then.ours.as_ref().is_some_and(is_ever_allowed) {
-            return Ok((remedy.and(&Remedy::set("seccomp", "chrome")), then));
+            return Ok((remedy.and(&Remedies::set(Key::Seccomp, "chrome")), then));
         }
     }
     for capability in [Capability::SysPtrace, Capability::SysNice] {
@@ -162,25 +160,25 @@ fn loosen(
             ..*ours
         })?;
         if is_open(&then) {
-            return Ok((remedy.and(&answer::keep(capability, subject)?), then));
+            return Ok((remedy.and(&answer::keep(capability, subject)), then));
         }
     }
-    if !subject.has_own_seccomp() {
-        let nested = Profile::builtin("nested").context("no profile nested")?;
+    if settings.seccomp.file().is_none() {
+        let nested = ProfileName::Nested.builtin()?;
         let then = explain(&Hardening {
             profile: &nested,
             root_without_setfcap: false,
             ..*ours
         })?;
         if is_open(&then) {
-            if settings.seccomp != "nested" {
-                remedy = remedy.and(&Remedy::set("seccomp", "nested"));
+            if settings.seccomp != ProfileName::Nested {
+                remedy = remedy.and(&Remedies::set(Key::Seccomp, "nested"));
             }
             if !is_open(&explain(&Hardening {
                 profile: &nested,
                 ..*ours
             })?) {
-                remedy = remedy.and(&answer::keep(Capability::Setfcap, subject)?);
+                remedy = remedy.and(&answer::keep(Capability::Setfcap, subject));
             }
             return Ok((remedy, then));
         }
@@ -188,11 +186,11 @@ fn loosen(
     // Allowing all of ioctl or socket would give far more than the one use that was refused.
     if unguarded.ours.as_ref().is_some_and(is_ever_allowed) && !now.is_32bit {
         let advice =
-            Remedy::advice("allow the arguments that you need in a seccomp file of your own");
+            Remedies::advice("allow the arguments that you need in a seccomp file of your own");
         return Ok((remedy.and(&advice), unguarded));
     }
     for call in family(now.call) {
-        remedy = remedy.and(&Remedy::set("allow_syscalls", call));
+        remedy = remedy.and(&Remedies::set(Key::AllowSyscalls, call));
     }
     Ok((remedy, unguarded))
 }

@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::remedy::{Remedy, Spelt};
+use super::remedy::{Assignments, Remedies};
 use super::{Subject, call, join, path};
 use crate::inspect::audit::{self, Refused};
-use crate::policy::Origin;
+use crate::plan::{Key, Origin, Step};
 use crate::protect::network::Refusal;
 use crate::settings::ConfigFile;
 use crate::support::table::table;
@@ -23,13 +23,19 @@ pub struct Denial {
     pub what: String,
     pub count: u64,
     #[serde(skip)]
-    change: Remedy,
-    remedy: Option<Spelt>,
+    change: Remedies,
+    remedy: Option<Assignments>,
 }
 
 impl Denial {
-    fn new(by: &'static str, what: String, count: u64, change: Remedy, subject: &Subject) -> Self {
-        let remedy = (!change.is_empty()).then(|| change.spelt(&subject.policy.settings));
+    fn new(
+        by: &'static str,
+        what: String,
+        count: u64,
+        change: Remedies,
+        subject: &Subject,
+    ) -> Self {
+        let remedy = (!change.is_empty()).then(|| change.assignments(&subject.settings));
         Self {
             by,
             what,
@@ -56,7 +62,7 @@ pub fn of_network(refusals: &[Refusal], subject: &Subject) -> Vec<Denial> {
             "network",
             what,
             refusal.count,
-            Remedy::named(refusal.remedy.as_deref()),
+            Remedies::of(refusal.remedy.clone()),
             subject,
         )
     };
@@ -79,10 +85,10 @@ pub fn of_kernel(counts: &BTreeMap<Refused, u64>, subject: &Subject) -> Result<V
             Refused::ForeignCall { program } => {
                 let what =
                     format!("a call of another architecture, or an unknown one, by {program}");
-                let change = if subject.policy.settings.allow_32bit {
-                    Remedy::default()
+                let change = if subject.settings.allow_32bit {
+                    Remedies::default()
                 } else {
-                    Remedy::set("allow_32bit", "true")
+                    Remedies::set(Key::Allow32Bit, "true")
                 };
                 Denial::new("seccomp", what, count, change, subject)
             }
@@ -102,26 +108,26 @@ pub fn of_kernel(counts: &BTreeMap<Refused, u64>, subject: &Subject) -> Result<V
 }
 
 /// For what makes or removes a name, the kernel gives the directory.
-fn lift(blockers: &str, object: &Path, subject: &Subject) -> Remedy {
+fn lift(blockers: &str, object: &Path, subject: &Subject) -> Remedies {
     let has = |name| blockers.split(',').any(|blocker| blocker == name);
     if has("fs.change_topology") {
-        return Remedy::set("landlock", "off");
+        return Remedies::set(Key::Landlock, "off");
     }
     if has("scope.abstract_unix_socket") {
-        return Remedy::advice("mount the socket by its path, as abstract ones are the host's");
+        return Remedies::advice("mount the socket by its path, as abstract ones are the host's");
     }
     if has("ptrace") {
-        return Remedy::advice(
+        return Remedies::advice(
             "start the tracer and its target from one process, not from two execs",
         );
     }
     if !blockers.starts_with("fs.") || has("fs.make_char") || has("fs.make_block") {
-        return Remedy::default();
+        return Remedies::default();
     }
-    match subject.view.place_of(&subject.policy, object) {
+    match subject.step_for(object) {
         // This opens its sockets even where the engine mounts it read-only.
-        Some((place, _)) if has("fs.resolve_unix") && place.origin == Origin::Host => {
-            Remedy::writable(&place.path)
+        Some((Step { place, .. }, _)) if has("fs.resolve_unix") && place.origin == Origin::Host => {
+            Remedies::writable(&place.path)
         }
         _ => path::remedy(object, subject),
     }
@@ -146,7 +152,7 @@ pub fn kernel_is_silent(subject: &Subject) -> Option<String> {
 
 /// What the records of this container cannot show.
 pub fn blind_spots(subject: &Subject) -> Vec<String> {
-    let landlock = subject.policy.landlock;
+    let landlock = subject.plan.landlock;
     let mut spots = Vec::new();
     if let audit::Status::Off = audit::status() {
         spots.push("audit is off now, so the kernel records nothing".into());
@@ -184,10 +190,10 @@ pub fn table_of(denials: &[Denial]) -> String {
     table(&rows)
 }
 
-fn together(denials: &[Denial]) -> Remedy {
+fn together(denials: &[Denial]) -> Remedies {
     denials
         .iter()
-        .fold(Remedy::default(), |all, denial| all.and(&denial.change))
+        .fold(Remedies::default(), |all, denial| all.and(&denial.change))
 }
 
 /// One entry alone would replace the list that the container has.
@@ -197,8 +203,8 @@ pub fn instructions(denials: &[Denial], subject: &Subject) -> String {
 
 /// A profile that allows all of `denials`, to append to the config file.
 pub fn suggestion(denials: &[Denial], subject: &Subject, config: &ConfigFile) -> String {
-    let settings = &subject.policy.settings;
-    let spelt = together(denials).spelt(settings);
+    let settings = &subject.settings;
+    let assignments = together(denials).assignments(settings);
     let numbered = (2..).map(|number| format!("suggested-{number}"));
     let mut names = std::iter::once("suggested".to_owned()).chain(numbered);
     let name = names
@@ -218,6 +224,6 @@ pub fn suggestion(denials: &[Denial], subject: &Subject, config: &ConfigFile) ->
         "extends = {}",
         toml::Value::from(settings.profile.as_str())
     ));
-    lines.extend(spelt.config);
+    lines.extend(assignments.config);
     join(lines)
 }

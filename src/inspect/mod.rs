@@ -11,7 +11,6 @@ mod path;
 mod remedy;
 mod subject;
 pub mod summary;
-mod view;
 
 pub use subject::Subject;
 

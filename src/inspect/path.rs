@@ -2,29 +2,33 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use oci_spec::runtime::{LinuxIdMapping, LinuxNamespaceType};
 use rustix::fs::FileType;
 
 use super::Subject;
 use super::answer::Answer;
-use super::remedy::Remedy;
-use crate::policy::{Access, Grant, Origin, Place};
+use super::remedy::Remedies;
+use crate::plan::{Access, Attempt, Grant, Key, Origin, Place, Step};
+use crate::policy::mode_lets_write;
 use crate::support::escape::shell_word;
-use crate::support::{caller, files};
+use crate::support::{caller, files, links};
 
 pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
-    let view = &subject.view;
     let asked = absolute(question, subject)?;
-    let path = view.resolve(&asked)?;
-    let (place, rest) = view
-        .place_of(&subject.policy, &path)
-        .context("the policy has no place for it")?;
+    let path = match &subject.root {
+        Some(root) => links::resolve(root, &asked)
+            .map_err(|_| anyhow!("{}: too many levels of symbolic links", asked.display()))?,
+        None => files::clean(&asked),
+    };
+    let (step @ Step { place, .. }, rest) = subject
+        .step_for(&path)
+        .context("the plan has no step for it")?;
     let mut answer = Answer {
         kind: "path",
         subject: asked.display().to_string(),
         allowed: place.access == Access::Writable,
-        verdict: super::summary::enforced(&place).into(),
+        verdict: super::summary::enforced(place).into(),
         ..Answer::default()
     };
     if path != files::clean(&asked) {
@@ -36,7 +40,7 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
         .reasons
         .push(format!("{}: {}", place.path.display(), place.reason));
 
-    let found = view.stat(&path);
+    let found = subject.stat(&path);
     let is_directory = question.ends_with('/')
         || found.is_some_and(|found| files::kind(&found) == FileType::Directory);
     // A new name is made in its directory.
@@ -45,7 +49,7 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
         _ => &path,
     };
     if place.grant == Some(Grant::Use)
-        && view.root.is_some()
+        && subject.root.is_some()
         && found.is_none()
         && place.path != Path::new("/proc")
     {
@@ -71,20 +75,25 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
     // A host mount that is opened gets its owner mapped, so today's owner says nothing yet.
     let owner_matters =
         answer.allowed || (place.origin, place.access) == (Origin::Image, Access::ReadOnly);
-    if owner_matters && !tell_of_unmapped_owner(&mut answer, &place, target, subject) {
+    if owner_matters && !tell_of_unmapped_owner(&mut answer, step, target, subject) {
         tell_of_mode(&mut answer, target, subject);
     }
-    if view.root.is_none() {
+    if subject.root.is_none() {
         answer
             .reasons
             .push("the container is not running, so links were not followed".into());
+    }
+    if subject.record.carried_out.is_none() {
+        answer
+            .reasons
+            .push("this is what was planned, as there is no record of what was carried out".into());
     }
     Ok(answer)
 }
 
 /// From the first process's working directory.
 fn absolute(question: &str, subject: &Subject) -> Result<PathBuf> {
-    let path = match &subject.view.config {
+    let path = match &subject.spec {
         Some(config) => config.process.cwd().join(question),
         None => question.into(),
     };
@@ -96,33 +105,33 @@ fn absolute(question: &str, subject: &Subject) -> Result<PathBuf> {
 }
 
 /// The narrowest setting under which `target`, an existing file or a directory, can be written.
-pub fn remedy(target: &Path, subject: &Subject) -> Remedy {
-    let Some((place, rest)) = subject.view.place_of(&subject.policy, target) else {
-        return Remedy::default();
+pub fn remedy(target: &Path, subject: &Subject) -> Remedies {
+    let Some((Step { place, .. }, rest)) = subject.step_for(target) else {
+        return Remedies::default();
     };
     // As the engine spells it, since the policy compares it with the mount's destination.
-    let spelt: PathBuf = place.path.join(&rest).components().collect();
-    match (place.remedy.as_deref(), place.access) {
-        (Some("image=writable"), _) => Remedy::writable(target),
-        (Some(named), _)
-            if named.starts_with("writable=")
-                && place.origin == Origin::Host
-                && place.asked == Access::Writable =>
+    let spelling: PathBuf = place.path.join(rest).components().collect();
+    match (place.remedy.as_ref().map(|remedy| remedy.key), place.access) {
+        (Some(Key::Image), _) => Remedies::writable(target),
+        (Some(Key::Writable), _)
+            if place.origin == Origin::Host && place.asked == Access::Writable =>
         {
-            let mut within = spelt.ancestors().take_while(|path| *path != place.path);
-            let existing = within.find(|path| host_path(path, &place, subject).is_some());
-            Remedy::writable(existing.unwrap_or(&place.path))
+            let mut within = spelling.ancestors().take_while(|path| *path != place.path);
+            let existing = within.find(|path| host_path(path, place, subject).is_some());
+            Remedies::writable(existing.unwrap_or(&place.path))
         }
-        (Some(named), _) => Remedy::named(Some(named)),
+        (Some(_), _) => Remedies::of(place.remedy.clone()),
         (None, Access::Hidden) if place.origin != Origin::Kernel => {
-            Remedy::advice("undo the setting that hides it")
+            Remedies::advice("undo the setting that hides it")
         }
-        _ if place.origin == Origin::Kernel || place.asked != Access::ReadOnly => Remedy::default(),
-        _ if place.path.parent().is_none() => Remedy::advice(format!(
+        _ if place.origin == Origin::Kernel || place.asked != Access::ReadOnly => {
+            Remedies::default()
+        }
+        _ if place.path.parent().is_none() => Remedies::advice(format!(
             "the engine asked for a read-only root; drop --read-only, or give it --tmpfs {}",
             shell_word(&target.to_string_lossy())
         )),
-        _ => Remedy::advice(format!(
+        _ => Remedies::advice(format!(
             "the engine mounts {} read-only; mount it read-write",
             place.path.display()
         )),
@@ -131,7 +140,7 @@ pub fn remedy(target: &Path, subject: &Subject) -> Remedy {
 
 /// Where a path within a host mount is on the host, if it exists there and involves no link.
 fn host_path(path: &Path, place: &Place, subject: &Subject) -> Option<(PathBuf, rustix::fs::Stat)> {
-    let mounts = subject.view.config.iter().flat_map(|config| &config.mounts);
+    let mounts = subject.spec.iter().flat_map(|config| &config.mounts);
     let bound = mounts
         .rev()
         .find(|mount| mount.is_bind() && mount.destination == place.path);
@@ -139,7 +148,7 @@ fn host_path(path: &Path, place: &Place, subject: &Subject) -> Option<(PathBuf, 
         Some(mount) => mount.source.as_path(),
         // A stand-in has replaced the mount, but the project within it tells where it was.
         None => {
-            let project = subject.policy.project.as_ref()?;
+            let project = subject.plan.project.as_ref()?;
             let depth = project.path.strip_prefix(&place.path).ok()?.iter().count();
             project.source.as_ref()?.ancestors().nth(depth)?
         }
@@ -152,7 +161,7 @@ fn host_path(path: &Path, place: &Place, subject: &Subject) -> Option<(PathBuf, 
 }
 
 fn tell_of_secrets(answer: &mut Answer, path: &Path, subject: &Subject) {
-    let project = subject.policy.project.as_ref();
+    let project = subject.plan.project.as_ref();
     let Some(within) = project.and_then(|project| path.strip_prefix(&project.path).ok()) else {
         return;
     };
@@ -176,16 +185,25 @@ fn tell_of_secrets(answer: &mut Answer, path: &Path, subject: &Subject) {
 /// Whether owner mapping leaves the file's owner or group without an id.
 fn tell_of_unmapped_owner(
     answer: &mut Answer,
-    place: &Place,
+    step: &Step,
     target: &Path,
     subject: &Subject,
 ) -> bool {
     let find = || {
-        let mounts = &subject.view.config.as_ref()?.mounts;
-        let mount = mounts
-            .iter()
-            .rfind(|mount| mount.destination == place.path)?;
-        let map = mount.id_map.as_ref().filter(|_| mount.terms.owner_mapped)?;
+        let (place, planned) = (&step.place, step.action.mount()?);
+        let mount = subject.spec.as_ref()?.mounts.get(planned.index)?;
+        let failed = Attempt::OwnerMapping(place.path.clone());
+        if !answer.allowed
+            || !planned.owner_mapped
+            || subject
+                .record
+                .carried_out
+                .iter()
+                .any(|it| it.failed.contains(&failed))
+        {
+            return None;
+        }
+        let map = mount.id_map.as_ref()?;
         let (on_host, real) = host_path(target, place, subject)?;
         let is_in = |ranges: &[LinuxIdMapping], id: u32| {
             ranges.iter().any(|range| {
@@ -193,16 +211,11 @@ fn tell_of_unmapped_owner(
                     .is_some_and(|offset| offset < range.size())
             })
         };
-        // Mapping may have failed, and then the container sees the ids as they are.
-        let is_shown_as_is = subject
-            .view
-            .stat(target)
-            .is_some_and(|seen| (seen.st_uid, seen.st_gid) == (real.st_uid, real.st_gid));
         let (_, top) = host_path(&place.path, place, subject)?;
         let is_mapped = is_in(&map.uids, real.st_uid) && is_in(&map.gids, real.st_gid);
-        (!is_mapped && !is_shown_as_is).then_some((on_host, real, top))
+        (!is_mapped).then_some((on_host, real, top))
     };
-    let Some((on_host, real, top)) = find().filter(|_| answer.allowed) else {
+    let Some((on_host, real, top)) = find() else {
         return false;
     };
     answer.allowed = false;
@@ -214,7 +227,7 @@ fn tell_of_unmapped_owner(
         real.st_uid,
         real.st_gid
     ));
-    answer.remedy = Remedy::advice(format!(
+    answer.remedy = Remedies::advice(format!(
         "on the host, run sudo chown -h {}:{} {}",
         top.st_uid,
         top.st_gid,
@@ -225,7 +238,7 @@ fn tell_of_unmapped_owner(
 
 /// Root without DAC_OVERRIDE is held to a file's mode like anyone, which surprises.
 fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
-    let (Some(config), Some(found)) = (&subject.view.config, subject.view.stat(target)) else {
+    let (Some(config), Some(found)) = (&subject.spec, subject.stat(target)) else {
         return;
     };
     // In a user namespace, the ids that we see are not the container's.
@@ -233,7 +246,7 @@ fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
         return;
     }
     let owner = (found.st_uid, found.st_gid);
-    if subject.policy.mode_lets_write(config, found.st_mode, owner) {
+    if mode_lets_write(config, &subject.plan, found.st_mode, owner) {
         return;
     }
     answer.reasons.push(format!(
@@ -249,7 +262,7 @@ fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
     } else if answer.remedy.is_empty() {
         return;
     }
-    answer.remedy = answer.remedy.clone().and(&Remedy::advice(
+    answer.remedy = answer.remedy.clone().and(&Remedies::advice(
         "change its owner or mode, or run as its owner",
     ));
 }

@@ -6,21 +6,22 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::Subject;
+use crate::plan::{Key, Remedy};
 use crate::settings::{BUILTIN_PROFILES, Settings, Value};
 use crate::support::dirs;
 use crate::support::escape::shell_word;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Remedy {
+pub struct Remedies {
     /// For each key its new value, or the entries to add to its list.
-    changes: BTreeMap<String, Vec<String>>,
+    changes: BTreeMap<Key, Vec<String>>,
     /// What no setting does.
     advice: Vec<String>,
 }
 
 /// A remedy for one container, with the entries that its lists must keep.
 #[derive(Default, Serialize)]
-pub struct Spelt {
+pub struct Assignments {
     /// Each is `KEY=VALUE`, for `--set`. Empty if that cannot spell one of them.
     pub set: Vec<String>,
     /// The same, as lines of the config file.
@@ -50,32 +51,27 @@ fn config_file() -> String {
     file.display().to_string()
 }
 
-impl Remedy {
-    pub fn set(key: &str, value: impl Into<String>) -> Self {
-        let value = value.into();
+impl Remedies {
+    pub fn set(key: Key, value: impl ToString) -> Self {
+        Self::of(Some(key.to(value)))
+    }
+
+    pub fn writable(path: &Path) -> Self {
+        Self::of(Some(Remedy::writable(path)))
+    }
+
+    pub fn of(remedy: Option<Remedy>) -> Self {
+        let Some(Remedy { key, value }) = remedy else {
+            return Self::default();
+        };
         if value.trim() != value || value.contains(|c: char| c.is_control() || c == '\u{fffd}') {
             return Self::advice(format!(
                 "no value of `{key}` can spell this name; rename it"
             ));
         }
         Self {
-            changes: [(key.into(), vec![value])].into(),
+            changes: [(key, vec![value])].into(),
             ..Self::default()
-        }
-    }
-
-    /// From the `KEY=VALUE` that the policy or the network rules name.
-    pub fn named(assignment: Option<&str>) -> Self {
-        let parts = assignment.and_then(|text| text.split_once('='));
-        parts
-            .map(|(key, value)| Self::set(key, value))
-            .unwrap_or_default()
-    }
-
-    pub fn writable(path: &Path) -> Self {
-        match path.parent() {
-            Some(_) => Self::set("writable", path.to_string_lossy()),
-            None => Self::set("image", "writable"),
         }
     }
 
@@ -88,7 +84,7 @@ impl Remedy {
 
     pub fn and(mut self, other: &Self) -> Self {
         for (key, values) in &other.changes {
-            add_new(self.changes.entry(key.clone()).or_default(), values);
+            add_new(self.changes.entry(*key).or_default(), values);
         }
         add_new(&mut self.advice, &other.advice);
         self
@@ -123,17 +119,8 @@ impl Remedy {
         }
     }
 
-    /// The settings as they would be.
-    pub fn applied(&self, settings: &Settings) -> anyhow::Result<Settings> {
-        let mut changed = settings.clone();
-        for (key, value) in self.values(settings) {
-            changed.set(key, &value)?;
-        }
-        Ok(changed)
-    }
-
-    fn values(&self, settings: &Settings) -> BTreeMap<&str, Value> {
-        let value = |key: &str, new: &Vec<String>| match settings.entries(key) {
+    fn values(&self, settings: &Settings) -> BTreeMap<Key, Value> {
+        let value = |key: Key, new: &Vec<String>| match settings.entries(&key.to_string()) {
             Some(old) => {
                 let mut all = new.clone();
                 add_new(&mut all, &old);
@@ -144,14 +131,14 @@ impl Remedy {
         };
         self.changes
             .iter()
-            .map(|(key, new)| (key.as_str(), value(key, new)))
+            .map(|(key, new)| (*key, value(*key, new)))
             .collect()
     }
 
-    pub fn spelt(&self, settings: &Settings) -> Spelt {
-        let mut spelt = Spelt {
+    pub fn assignments(&self, settings: &Settings) -> Assignments {
+        let mut assignments = Assignments {
             advice: self.advice.clone(),
-            ..Spelt::default()
+            ..Assignments::default()
         };
         let mut has_comma = false;
         for (key, value) in self.values(settings) {
@@ -167,48 +154,43 @@ impl Remedy {
                     (text, toml)
                 }
             };
-            spelt.set.push(format!("{key}={flag}"));
-            spelt.config.push(format!("{key} = {toml}"));
+            assignments.set.push(format!("{key}={flag}"));
+            assignments.config.push(format!("{key} = {toml}"));
         }
         if has_comma {
-            spelt.set.clear();
+            assignments.set.clear();
         }
-        spelt
+        assignments
     }
 
     /// What to do and where, as lines.
     pub fn instructions(&self, subject: &Subject) -> Vec<String> {
-        let settings = &subject.policy.settings;
-        let spelt = self.spelt(settings);
+        let settings = &subject.settings;
+        let assignments = self.assignments(settings);
         let indent = |line: &String| format!("    {line}");
         let words = |flag: &str, prefix: &str| {
-            let each = spelt
+            let each = assignments
                 .set
                 .iter()
                 .map(|one| format!("{flag} {}", shell_word(&format!("{prefix}{one}"))));
             indent(&each.collect::<Vec<_>>().join(" "))
         };
-        let keys = || {
-            spelt
-                .config
-                .iter()
-                .filter_map(|line| line.split(' ').next())
-        };
-        let is_annotated = keys().any(|key| subject.record.annotated.iter().any(|set| set == key));
+        let keys = || self.changes.keys().map(Key::to_string);
+        let is_annotated = keys().any(|key| subject.record.annotated.contains(&key));
 
         let mut ways: Vec<(String, Vec<String>)> = Vec::new();
-        if !spelt.set.is_empty() && (is_annotated || settings.trust_annotations) {
+        if !assignments.set.is_empty() && (is_annotated || settings.trust_annotations) {
             ways.push((
                 "give the container".into(),
                 vec![words("--annotation", "construct.")],
             ));
         }
-        if !spelt.set.is_empty() && !is_annotated {
+        if !assignments.set.is_empty() && !is_annotated {
             ways.push(("give the runtime".into(), vec![words("--set", "")]));
         }
-        if !spelt.config.is_empty() && (!is_annotated || ways.is_empty()) {
+        if !assignments.config.is_empty() && (!is_annotated || ways.is_empty()) {
             let place = place_in_config(&settings.profile, keys());
-            ways.push((place, spelt.config.iter().map(indent).collect()));
+            ways.push((place, assignments.config.iter().map(indent).collect()));
         }
 
         let mut lines = Vec::new();
@@ -221,7 +203,7 @@ impl Remedy {
             lines.push(format!("{start} {way}"));
             lines.extend(text);
         }
-        for advice in &spelt.advice {
+        for advice in &assignments.advice {
             lines.push(format!(
                 "{} {advice}",
                 if lines.is_empty() { "Remedy:" } else { "Also" }
@@ -232,13 +214,13 @@ impl Remedy {
 }
 
 /// A built-in profile overrides the top of the file in the keys that it sets.
-fn place_in_config<'a>(profile: &str, mut keys: impl Iterator<Item = &'a str>) -> String {
+fn place_in_config(profile: &str, mut keys: impl Iterator<Item = String>) -> String {
     let file = config_file();
     let Some((_, text)) = BUILTIN_PROFILES.iter().find(|(name, _)| *name == profile) else {
         return format!("set in {file}, under [profiles.{profile}]");
     };
     let own: toml::Table = text.parse().unwrap_or_default();
-    if profile != "agent" && keys.any(|key| own.contains_key(key)) {
+    if profile != "agent" && keys.any(|key| own.contains_key(&key)) {
         return format!(
             "set in {file}, in a profile with extends = \"{profile}\" that you then choose"
         );
@@ -260,9 +242,9 @@ mod tests {
 
     #[test]
     fn a_list_that_is_replaced_keeps_its_entries() {
-        let spelt = Remedy::set("capabilities", "MKNOD").spelt(&service());
+        let assignments = Remedies::set(Key::Capabilities, "MKNOD").assignments(&service());
         assert_eq!(
-            spelt.set,
+            assignments.set,
             [
                 "capabilities=MKNOD,CHOWN,DAC_OVERRIDE,FOWNER,FSETID,SETUID,SETGID,KILL,NET_BIND_SERVICE"
             ]
@@ -277,15 +259,15 @@ mod tests {
             "/it's \\ \"so\"",
             "/a ",
         ] {
-            let spelt = Remedy::writable(Path::new(path)).spelt(&Settings::default());
-            let config = ConfigFile::parse(spelt.config.join("\n").as_bytes()).unwrap();
+            let assignments = Remedies::writable(Path::new(path)).assignments(&Settings::default());
+            let config = ConfigFile::parse(assignments.config.join("\n").as_bytes()).unwrap();
             let settings = config.settings_of("agent").unwrap().unwrap();
             assert!(!settings.writable_image);
-            match spelt.advice[..] {
+            match assignments.advice[..] {
                 [] => assert_eq!(settings.writable, [Path::new(path)]),
                 _ => assert!(settings.writable.is_empty()),
             }
-            assert!(spelt.set.iter().all(|flag| !flag.contains(',')));
+            assert!(assignments.set.iter().all(|flag| !flag.contains(',')));
         }
         assert_eq!(shell_word("a'$(b)"), r"'a'\''$(b)'");
     }

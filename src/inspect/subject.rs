@@ -1,23 +1,52 @@
 //! The container that a question is about, whether it still exists or only its record does.
 
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use oci_spec::runtime::Capability;
+use rustix::fs::Stat;
 
-use super::view::View;
-use crate::plan::Hardening;
-use crate::policy::Policy;
+use crate::plan::seccomp::Profile;
+use crate::plan::{Action, CarriedOut, Confinement, IfAbsent, Outcome, Step, deciding};
 use crate::runtime::state::report::Record;
 use crate::runtime::state::{Container, Missing};
-use crate::support::caller;
+use crate::settings::Settings;
+use crate::spec::Config;
+use crate::support::{caller, files};
 
 pub struct Subject {
     pub record: Record,
-    pub policy: Policy,
-    /// `None` once it is deleted.
+    pub plan: Confinement,
+    pub settings: Settings,
+    /// `None` once it is deleted, like the next two.
     pub container: Option<Container>,
-    pub(super) view: View,
+    pub(super) spec: Option<Config>,
+    pub(super) seccomp_file: Option<Profile>,
+    /// Only while the container has a process.
+    pub(super) root: Option<OwnedFd>,
+}
+
+/// The steps that took effect, each with the path at which it did. Without a record, all count.
+pub(super) fn in_force<'a>(
+    plan: &'a Confinement,
+    record: Option<&'a CarriedOut>,
+) -> impl DoubleEndedIterator<Item = (&'a Step, &'a Path)> {
+    let outcomes = record.map_or(&[][..], |record| &record.steps);
+    plan.steps.iter().enumerate().filter_map(|(index, step)| {
+        match (outcomes.get(index), &step.action) {
+            (Some(Outcome::Skipped), _) => None,
+            (Some(Outcome::DoneAt(real)), _) => Some((step, real.as_path())),
+            // Most such paths do not exist.
+            (
+                None,
+                Action::Hide {
+                    if_absent: IfAbsent::Ignore,
+                    ..
+                },
+            ) => None,
+            _ => Some(step.as_planned()),
+        }
+    })
 }
 
 impl Subject {
@@ -46,35 +75,23 @@ impl Subject {
                 ),
             },
         };
-        let policy: Policy = serde_json::from_str(record.policy.get())?;
+        let plan: Confinement = serde_json::from_str(record.plan.get())?;
+        let whole = container.as_ref().map(Container::plan).transpose()?;
+        let (spec, seccomp_file) = whole.map(|it| (it.spec, it.seccomp_file)).unzip();
+        let init = container
+            .as_ref()
+            .map(Container::running)
+            .transpose()?
+            .flatten();
         Ok(Self {
-            view: View::of(record.first_process.clone(), container.as_ref())?,
+            settings: Settings::of(&plan)?,
+            root: init.and_then(|init| init.root().ok()),
+            seccomp_file: seccomp_file.flatten(),
+            spec,
             record,
-            policy,
+            plan,
             container,
         })
-    }
-
-    pub(super) fn granted(&self) -> Result<Vec<Capability>> {
-        Ok(serde_json::from_str(
-            self.record.granted_capabilities.get(),
-        )?)
-    }
-
-    /// `None` if it had a seccomp file of its own, which no record keeps.
-    pub(super) fn hardening(&self) -> Result<Option<Hardening>> {
-        match &self.container {
-            Some(container) if !container.is_removed() => container.hardening(),
-            _ if self.has_own_seccomp() => Ok(None),
-            _ => Ok(Some(serde_json::from_value(serde_json::json!({
-                "policy": self.policy,
-                "granted": self.granted()?,
-            }))?)),
-        }
-    }
-
-    pub(super) fn has_own_seccomp(&self) -> bool {
-        Path::new(&self.policy.settings.seccomp).is_absolute()
     }
 
     /// Such as `running`, or `deleted`.
@@ -83,5 +100,15 @@ impl Subject {
             Some(container) => container.status()?.to_string(),
             None => "deleted".into(),
         })
+    }
+
+    pub(super) fn stat(&self, path: &Path) -> Option<Stat> {
+        rustix::fs::fstat(files::in_root_literally(self.root.as_ref()?, path).ok()?).ok()
+    }
+
+    /// The step that decides about `path`, which is free of links, and the path from there on.
+    pub(super) fn step_for<'a>(&self, path: &'a Path) -> Option<(&Step, &'a Path)> {
+        let (step, at) = deciding(in_force(&self.plan, self.record.carried_out.as_ref()), path)?;
+        Some((step, path.strip_prefix(at).ok()?))
     }
 }

@@ -6,9 +6,13 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 
 use super::denials::{self, Denial};
-use super::{Subject, join, view};
-use crate::policy::{Access, Decision, Grant, Place, Policy, ProcessTerms, Project};
-use crate::runtime::state::report::{GitChanges, Secrets};
+use super::subject::in_force;
+use super::{Subject, join};
+use crate::plan::{
+    Access, Action, CarriedOut, Confinement, Decision, Grant, Place, Project, Step, uncovered,
+};
+use crate::protect::git::report::GitChanges;
+use crate::protect::secrets::summary::Secrets;
 use crate::settings::Settings;
 use crate::support::table::table;
 
@@ -26,8 +30,8 @@ pub struct Summary<'a> {
     id: Option<&'a str>,
     profile: &'a str,
     project: &'a Option<Project>,
-    decisions: &'a [Decision],
-    places: Vec<Place>,
+    decisions: Vec<Decision>,
+    places: Vec<&'a Place>,
     notices: Vec<String>,
     settings: &'a Settings,
 }
@@ -84,33 +88,58 @@ fn and_more(more: usize) -> Option<String> {
 }
 
 impl<'a> Summary<'a> {
-    pub fn new(policy: &'a Policy, terms: &ProcessTerms) -> Self {
-        let mut places = view::places(policy, terms);
-        places.sort_by(|one, other| one.path.cmp(&other.path));
+    /// Without a `record`, it shows what is planned.
+    pub fn new(
+        plan: &'a Confinement,
+        record: Option<&'a CarriedOut>,
+        settings: &'a Settings,
+    ) -> Self {
+        let is_listed = |step: &&Step| match step.action {
+            Action::MakeReadOnly | Action::Mask => false,
+            // Landlock keeps it as read-only as the rest of the image.
+            Action::Unlock { .. } => step.place.access == Access::Writable,
+            _ => true,
+        };
+        let steps = uncovered(in_force(plan, record)).filter(is_listed);
+        let mut places: Vec<&Place> = steps.map(|step| &step.place).collect();
+        places.reverse();
+        places.sort_by_key(|place| &place.path);
+        let mut decisions = plan.decisions.clone();
+        for decision in &mut decisions {
+            let has_failed = |attempt| record.is_some_and(|record| record.failed.contains(attempt));
+            if decision.rests_on.as_ref().is_some_and(has_failed) {
+                decision.reason = format!("the kernel refused to have it {}", decision.enforced);
+                decision.enforced = decision.asked.clone();
+            }
+        }
+        let notices = plan
+            .notices
+            .iter()
+            .chain(record.iter().flat_map(|it| &it.notices));
         Self {
             format: FORMAT,
             id: None,
-            profile: &policy.settings.profile,
-            project: &policy.project,
-            decisions: &policy.decisions,
+            profile: &settings.profile,
+            project: &plan.project,
+            decisions,
             places,
-            notices: policy.notices.clone(),
-            settings: &policy.settings,
+            notices: notices.cloned().collect(),
+            settings,
         }
     }
 
     pub fn of(subject: &'a Subject) -> Self {
-        let Subject { policy, view, .. } = subject;
-        let mut summary = Self::new(policy, &view.terms);
-        summary.id = Some(&subject.record.id);
-        let masked = policy.hidden.iter().filter(|path| view.is_masked(path));
-        let covered = masked.cloned().collect();
-        let uncovered = policy.uncovered(&covered);
-        summary
-            .places
-            .retain(|place| !uncovered.contains(&place.path));
-        summary.notices.extend(policy.notice_of_uncovered(&covered));
-        summary
+        let Subject {
+            plan,
+            record,
+            settings,
+            ..
+        } = subject;
+        let id = Some(record.id.as_str());
+        Self {
+            id,
+            ..Self::new(plan, record.carried_out.as_ref(), settings)
+        }
     }
 
     pub fn text(&self) -> String {
@@ -142,7 +171,7 @@ impl<'a> Summary<'a> {
 
     fn tables(&self) -> [String; 2] {
         let mut decisions = vec![["WHAT", "ASKED", "ENFORCED", "WHY"].map(String::from)];
-        for decision in self.decisions {
+        for decision in &self.decisions {
             let (asked, enforced) = (wrapped(&decision.asked), wrapped(&decision.enforced));
             decisions.extend((0..asked.len().max(enforced.len())).map(|row| {
                 let first = |text: &String| {
@@ -177,7 +206,7 @@ impl<'a> Summary<'a> {
 impl<'a> Report<'a> {
     pub fn of(subject: &'a Subject) -> anyhow::Result<Self> {
         let record = &subject.record;
-        let mut git = GitChanges::find(subject.policy.git.as_ref(), record.created, MOST_ENTRIES);
+        let mut git = GitChanges::find(subject.plan.git.as_ref(), record.created, MOST_ENTRIES);
         if let Some(deleted) = record.deleted {
             // What changed later is not this container's doing.
             git.changed.retain(|path| {

@@ -1,223 +1,209 @@
-//! Everything that is decided before the clone: the container's hardening, and each process's share of it.
+//! The plan: plain data, and the only thing that crosses from deciding to doing.
+//!
+//! `create` saves it. `exec`, `explain` and CRIU read that copy, never the bundle or today's config file.
 
+pub mod browser;
+pub mod git;
+pub mod migrate;
+pub mod network;
+mod place;
+mod process;
+mod remedy;
 pub mod seccomp;
+pub mod secrets;
+mod step;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use oci_spec::runtime::{Capability, Process};
+use oci_spec::runtime::Capability;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use crate::plan::seccomp::{BrowserDenials, Filter, Profile, Verdict};
-use crate::policy::host::{self, Machine};
-use crate::policy::{self, HIDDEN_VARIABLE, Host, Policy, ProcessTerms};
-use crate::protect::secrets::Masker;
-use crate::settings::{self, Settings};
-use crate::spec::process::variable;
-use crate::spec::{Config, items};
+pub use place::{Access, Grant, Origin, Place};
+pub use process::{Landlock, LandlockRule, ProcessPlan, Seccomp};
+pub use remedy::{Key, Remedy};
+pub use step::{
+    Action, Attempt, CarriedOut, IfAbsent, MountPlan, Outcome, Step, deciding, uncovered,
+};
+
+use crate::spec::{Config, Mount, items};
 use crate::support::apparmor::StandIn;
 use crate::support::files;
 
-/// Saved at `create`. It is all that `exec` and `explain` know about the policy.
-#[derive(Serialize, Deserialize)]
-pub struct Hardening {
-    pub policy: Policy,
+/// Where a container finds the socket that stands in for systemd's.
+pub const NOTIFY_DIRECTORY: &str = "/run/notify";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Plan {
+    /// The spec as the policy left it: namespaces, mounts, limits, hooks and the first command.
+    pub spec: Config,
+    pub confinement: Confinement,
+    pub masker: Option<secrets::Masker>,
     /// The `seccomp` setting's file, as it was at `create`.
-    pub custom_seccomp: Option<Profile>,
+    pub seccomp_file: Option<seccomp::Profile>,
+}
+
+/// The part of a plan that a report keeps, and which therefore holds no command, variable or key.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Confinement {
+    /// What it was decided from, which is nothing under the profile `off`. The runtime cannot read it.
+    pub settings: Option<Box<RawValue>>,
+    pub project: Option<Project>,
+    pub steps: Vec<Step>,
+    pub landlock: Landlock,
+    /// The most that any process of the container may hold.
+    pub capabilities: Vec<Capability>,
     /// The engine derives its stock seccomp profile from these.
-    granted: Vec<Capability>,
-    pub masker: Option<Masker>,
-    /// For `explain`: the container may since have changed what these were derived from.
-    #[serde(default)]
-    pub first_process: ProcessTerms,
+    pub granted_capabilities: Vec<Capability>,
+    pub seccomp: Seccomp,
+    /// The AppArmor profile to load, which has replaced the engine's.
+    pub apparmor: Option<StandIn>,
+    /// Where a process that needs a scratch home gets it.
+    pub scratch_homes: PathBuf,
+    /// Set where the kernel lets us, as the namespace may be another's.
+    pub optional_sysctls: Vec<(String, String)>,
+    pub network: Option<network::Rules>,
+    /// What `delete` compares to find git control files that appeared or changed.
+    pub git: Option<git::GitScan>,
+    pub hides_git_dir: bool,
+    /// Some engines copy annotations from the image, so none may name a program to run on the host.
+    pub distrusts_annotations: bool,
+    /// Release 0.1.0 did not record these.
+    pub browser_obstacles: Option<Vec<browser::Obstacle>>,
+    pub decisions: Vec<Decision>,
+    pub notices: Vec<String>,
 }
 
-pub struct ProcessPlan {
-    pub process: Process,
-    pub filter: Option<Filter>,
-    pub terms: ProcessTerms,
-    browser: BrowserDenials,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Project {
+    pub path: PathBuf,
+    /// Where it is on the host, unless it is in the image.
+    pub source: Option<PathBuf>,
 }
 
-fn names(capabilities: &[Capability]) -> Vec<String> {
-    capabilities
-        .iter()
-        .map(|capability| format!("CAP_{capability}"))
-        .collect()
+/// Something other than a path that the policy ruled on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub subject: String,
+    pub asked: String,
+    pub enforced: String,
+    pub reason: String,
+    pub remedy: Option<Remedy>,
+    /// It is not in force if this failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rests_on: Option<Attempt>,
 }
 
-fn builtin_seccomp(name: &str) -> Result<Profile> {
-    Profile::builtin(name).with_context(|| format!("unknown seccomp profile {name}"))
-}
-
-fn load_seccomp(path: &Path) -> Result<Profile> {
-    let load = || Profile::parse(&settings::read_trusted(files::open_without_waiting(path)?)?);
-    load().with_context(|| format!("the `seccomp` setting's file {}", path.display()))
-}
-
-impl Hardening {
-    /// Hardens `config`. Also returns the view of the machine that the policy had.
-    pub fn decide(
-        config: &mut Config,
-        settings: Settings,
-        own_directories: Vec<PathBuf>,
-    ) -> Result<(Self, Machine)> {
-        let path = Path::new(&settings.seccomp);
-        let custom_seccomp = path.is_absolute().then(|| load_seccomp(path)).transpose()?;
-        let admits_netfilter = settings.capabilities.contains(&Capability::NetAdmin) && {
-            let profile = custom_seccomp
-                .clone()
-                .map_or_else(|| builtin_seccomp(&settings.seccomp), Ok)?;
-            seccomp::admits_netfilter(&seccomp::Hardening {
-                capabilities: &names(&settings.capabilities),
-                allowed_calls: &settings.allow_syscalls,
-                ..seccomp::Hardening::new(&profile)
+impl Plan {
+    /// The plan of the profile `off`, which does what the spec says and no more.
+    pub fn unconfined(spec: Config) -> Self {
+        let as_asked = |path: &Path, origin, is_read_only| {
+            Place::new(
+                path,
+                origin,
+                Access::unless_read_only(is_read_only),
+                "the spec",
+            )
+        };
+        let root = as_asked(Path::new("/"), Origin::Image, spec.read_only_root);
+        let mut steps = vec![Action::Root.at(root)];
+        steps.extend(spec.mounts.iter().enumerate().map(|(index, mount)| {
+            let place = as_asked(&mount.destination, Origin::Engine, mount.is_read_only());
+            Action::Mount(MountPlan {
+                index,
+                ..MountPlan::default()
             })
+            .at(place)
+        }));
+        steps.extend(masks_of(&spec));
+        let confinement = Confinement {
+            steps,
+            ..Confinement::default()
         };
-        let masker = settings
-            .hide_secrets
-            .then(|| Masker::new(settings.secrets_options()))
-            .transpose()?;
-        if let Some(masker) = &masker {
-            mask_environment(&mut config.process, masker);
+        Self {
+            spec,
+            confinement,
+            masker: None,
+            seccomp_file: None,
         }
+    }
 
-        let image = if settings.system_mounts.is_empty() {
-            &config.rootfs
-        } else {
-            Path::new("/")
-        };
-        let image = files::handle(image).with_context(|| format!("rootfs {}", image.display()))?;
-        let passwd = config
-            .mounts
+    /// Each of the spec's mounts, with what the plan adds and the verdict on it.
+    pub fn mounts(&self) -> impl DoubleEndedIterator<Item = (&Mount, &MountPlan, &Place)> {
+        self.confinement.steps.iter().filter_map(|step| {
+            let planned = step.action.mount()?;
+            Some((self.spec.mounts.get(planned.index)?, planned, &step.place))
+        })
+    }
+}
+
+/// The steps for the spec's `readonlyPaths` and `maskedPaths`.
+pub fn masks_of(spec: &Config) -> impl Iterator<Item = Step> {
+    let lists = [
+        (
+            spec.linux.readonly_paths(),
+            Action::MakeReadOnly,
+            Access::ReadOnly,
+            "it is in the spec's readonlyPaths",
+        ),
+        (
+            spec.linux.masked_paths(),
+            Action::Mask,
+            Access::Hidden,
+            "it is in the spec's maskedPaths",
+        ),
+    ];
+    lists
+        .into_iter()
+        .flat_map(|(paths, action, access, reason)| {
+            let place = move |path| Place::new(&files::clean(path), Origin::Kernel, access, reason);
+            items(paths)
+                .iter()
+                .map(move |path| action.clone().at(place(path)))
+        })
+}
+
+impl Confinement {
+    pub fn is_hardened(&self) -> bool {
+        self.settings.is_some()
+    }
+
+    pub fn note(
+        &mut self,
+        subject: &str,
+        asked: impl ToString,
+        enforced: impl ToString,
+        reason: impl ToString,
+    ) -> &mut Decision {
+        self.decisions.push_mut(Decision {
+            subject: subject.into(),
+            asked: asked.to_string(),
+            enforced: enforced.to_string(),
+            reason: reason.to_string(),
+            remedy: None,
+            rests_on: None,
+        })
+    }
+
+    /// The steps that hold for every process, which the first one's home does not.
+    pub fn shared_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps
             .iter()
-            .rfind(|mount| mount.destination == Path::new("/etc/passwd"));
-        let machine = Machine::for_create(
-            image,
-            passwd.map(|mount| mount.source.clone()),
-            own_directories,
-            admits_netfilter,
-        );
-        let granted = policy::granted_capabilities(&config.process);
-        let policy = host::certain(|| policy::decide(config, settings, &machine))?;
-        Ok((
-            Self {
-                policy,
-                custom_seccomp,
-                granted,
-                masker,
-                first_process: ProcessTerms::default(),
-            },
-            machine,
-        ))
+            .filter(|step| !matches!(step.action, Action::Home { .. }))
     }
 
-    /// Loads the AppArmor profile that the policy chose, if it is one of ours.
-    pub fn load_apparmor(&self) -> Result<()> {
-        self.policy.apparmor.map_or(Ok(()), StandIn::load)
+    /// The step that will decide about `path`, if no link is in the way.
+    pub fn step_for(&self, path: &Path) -> Option<&Step> {
+        Some(deciding(self.shared_steps().map(Step::as_planned), path)?.0)
     }
 
-    /// Calls `use_it` with our side of a process's seccomp filter.
-    pub fn with_seccomp<T>(
-        &self,
-        terms: &ProcessTerms,
-        use_it: impl FnOnce(&seccomp::Hardening) -> Result<T>,
-    ) -> Result<T> {
-        let builtin;
-        let profile = match &self.custom_seccomp {
-            Some(custom) => custom,
-            None => {
-                builtin = builtin_seccomp(&self.policy.settings.seccomp)?;
-                &builtin
-            }
-        };
-        use_it(&seccomp::Hardening {
-            capabilities: &names(&self.policy.capabilities),
-            granted_capabilities: &names(&self.granted),
-            allowed_calls: &self.policy.settings.allow_syscalls,
-            allow_32bit: self.policy.settings.allow_32bit,
-            deny_setuid_files: !self.policy.settings.setuid_files,
-            writes_clear_setuid: self.policy.writes_clear_setuid,
-            owns_roots_files: self.policy.maps_host_root,
-            root_without_setfcap: terms.is_root_without_setfcap,
-            engine_profile_is_custom: self.policy.custom_engine_seccomp,
-            log_denials: crate::inspect::audit::is_on(),
-            ..seccomp::Hardening::new(profile)
-        })
-    }
-}
-
-pub fn mask_environment(process: &mut Process, masker: &Masker) {
-    let mut env = items(process.env()).to_vec();
-    masker.mask_env(&mut env);
-    process.set_env(Some(env));
-}
-
-impl ProcessPlan {
-    /// The first process's plan, and the hardening with what that adds to the policy.
-    pub fn first(
-        process: Process,
-        config: &Config,
-        hardening: Option<(Hardening, Machine)>,
-    ) -> Result<(Self, Option<Hardening>)> {
-        let Some((mut hardening, machine)) = hardening else {
-            return Ok((Self::new(process, config, None)?, None));
-        };
-        let mut plan = Self::new(process, config, Some((&hardening, &machine)))?;
-        let policy = &mut hardening.policy;
-        policy.judge_browser(config, &plan.process, std::mem::take(&mut plan.browser));
-        if let Some(filter) = &plan.filter {
-            let mut calls = policy.settings.allow_syscalls.clone();
-            calls.retain(|call| filter.verdict(call, [0; 6]).is_some_and(Verdict::denies));
-            if let Some(first) = calls.first() {
-                policy.notices.push(format!(
-                    "allow_syscalls names {}, which another rule still denies, most likely the \
-                     engine's; `construct-runc why ID {first}` names it until the container is deleted",
-                    calls.join(", ")
-                ));
-            }
-        }
-        hardening.first_process = plan.terms.clone();
-        Ok((plan, Some(hardening)))
+    pub fn root_is_read_only(&self) -> bool {
+        self.root()
+            .is_none_or(|root| root.access != Access::Writable)
     }
 
-    /// The one way by which the first process and every `exec` get their confinement.
-    pub fn new(
-        mut process: Process,
-        config: &Config,
-        hardening: Option<(&Hardening, &dyn Host)>,
-    ) -> Result<Self> {
-        let engine = config.linux.seccomp().as_ref();
-        let mut browser = BrowserDenials::default();
-        let (terms, filter) = match hardening {
-            Some((hardening, host)) => {
-                let terms = host::certain(|| hardening.policy.confine(&mut process, host))?;
-                let filter = hardening.with_seccomp(&terms, |ours| {
-                    let filter = Filter::compile(engine, Some(ours))?;
-                    if let Some(filter) = &filter {
-                        browser = BrowserDenials::find(filter, engine, ours)?;
-                    }
-                    Ok(filter)
-                });
-                (terms, filter)
-            }
-            None => {
-                ensure!(
-                    variable(&process, HIDDEN_VARIABLE).is_none_or(str::is_empty),
-                    "the profile off cannot enforce {HIDDEN_VARIABLE}; unset it, or choose another profile"
-                );
-                (ProcessTerms::default(), Filter::compile(engine, None))
-            }
-        };
-        let filter = filter.context("seccomp")?;
-        if let Some(filter) = &filter {
-            log::debug!("seccomp filter flags: {}", filter.flags());
-        }
-        Ok(Self {
-            process,
-            filter,
-            terms,
-            browser,
-        })
+    /// The verdict on the image.
+    pub fn root(&self) -> Option<&Place> {
+        Some(&self.steps.first()?.place)
     }
 }

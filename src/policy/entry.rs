@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use oci_spec::runtime::Process;
 
 use super::facts::{Evidence, Host, Kind, Source};
-use super::{Access, Origin, Place, Policy, home, origin};
+use super::{Policy, engine, home, origin};
+use crate::plan::{Access, MountPlan, Origin, Place};
 use crate::spec::{Mount, items};
 
 /// An agent keeps its login there, and hooks that it runs on the host.
@@ -71,6 +72,10 @@ pub struct Entry {
     pub origin: Origin,
     /// The `writable` setting names exactly this mount, which lifts a refusal.
     pub is_named_writable: bool,
+    pub is_project: bool,
+    pub planned: MountPlan,
+    /// Paths within it that are to be read-only.
+    pub guards: Vec<Place>,
 }
 
 pub fn is_in_a_credential_store(path: &Path) -> bool {
@@ -112,7 +117,7 @@ impl Entry {
                 match destination.to_str() {
                     Some("/dev/shm" | "/dev/mqueue") if is_stand_in => {
                         if !policy.replaces_hosts_ipc {
-                            policy.notices.push(format!(
+                            policy.plan.notices.push(format!(
                                 "the host's {} is replaced by a private one",
                                 destination.display()
                             ));
@@ -141,13 +146,22 @@ impl Entry {
             filesystem if KERNEL_FILESYSTEMS.contains(&filesystem) => Origin::Kernel,
             _ => Origin::Volume,
         };
-        let is_named_writable = writable.contains(&destination);
         Ok(Self {
+            is_named_writable: writable.contains(&destination),
+            ..Self::plain(mount, source, origin)
+        })
+    }
+
+    pub(super) fn plain(mount: Mount, source: Option<Source>, origin: Origin) -> Self {
+        Self {
             mount,
             source,
             origin,
-            is_named_writable,
-        })
+            is_named_writable: false,
+            is_project: false,
+            planned: MountPlan::default(),
+            guards: Vec::new(),
+        }
     }
 
     /// A further mount of something within this one, on the same terms.
@@ -157,12 +171,7 @@ impl Entry {
             source: source.path.clone(),
             ..self.mount.clone()
         };
-        Self {
-            mount,
-            source: Some(source),
-            origin: self.origin,
-            is_named_writable: false,
-        }
+        Self::plain(mount, Some(source), self.origin)
     }
 
     pub fn is_directory(&self) -> bool {
@@ -179,6 +188,11 @@ impl Entry {
     fn paths(&self) -> impl Iterator<Item = &Path> {
         let source = self.source.iter().map(|source| source.path.as_path());
         source.chain([self.mount.destination.as_path()])
+    }
+
+    /// One of the files that engines generate, such as `/etc/hosts`.
+    pub fn is_plumbing(&self) -> bool {
+        !self.is_directory() && engine::is_plumbing(&self.mount.destination)
     }
 
     pub fn is_agent_state(&self) -> bool {

@@ -1,12 +1,11 @@
 //! The questions that the policy may ask. None of them changes anything.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use oci_spec::runtime::LinuxNamespaceType;
-use serde::{Deserialize, Serialize};
 
+use crate::plan::seccomp::Profile;
 use crate::support::apparmor::Examined;
 use crate::support::elf::Architecture;
 use crate::support::files::FileId;
@@ -27,13 +26,8 @@ pub trait Host {
     fn is_subpath_of_a_pods_volume(&self, path: &Path) -> bool;
     /// Whether a server does the writing there, with privileges that need not be the writer's.
     fn is_remote(&self, source: &Source) -> bool;
-    /// The control files of the repositories at `starts`, as far as they lie within `boundary`.
-    /// `hooks` are further directories of hooks.
-    fn scan_git(&self, boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<GitScan>;
-    /// What a git directory's config names as hooks, as it is written there.
-    fn git_hook_paths(&self, git_directory: &Source) -> Result<Vec<String>>;
-    /// The first line of a small file within `directory`.
-    fn first_line(&self, directory: &Source, relative: &Path) -> Option<String>;
+    /// The profile in the `seccomp` setting's file.
+    fn seccomp_file(&self, path: &Path) -> Result<Profile>;
 
     /// A file of the container's image.
     fn image_file(&self, path: &Path) -> Option<ImageFile>;
@@ -54,8 +48,11 @@ pub trait Host {
     fn is_own_namespace(&self, kind: LinuxNamespaceType, path: &Path) -> bool;
     /// Only the host's real root may make id-mapped mounts.
     fn can_map_ids(&self) -> bool;
-    /// Whether the `seccomp` setting lets a process configure netfilter.
-    fn seccomp_admits_netfilter(&self) -> bool;
+    /// Whether the kernel would record a denial.
+    fn audits(&self) -> bool;
+
+    /// Fails if any answer so far took a failed look-up for "nothing there".
+    fn ensure_certain(&self) -> Result<()>;
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,22 +97,4 @@ pub struct ImageFile {
     pub path: PathBuf,
     pub id: FileId,
     pub kind: Kind,
-}
-
-/// All paths are the host's.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct GitScan {
-    pub boundary: PathBuf,
-    pub starts: Vec<PathBuf>,
-    /// Directories of hooks that a config beyond the boundary names.
-    pub hooks: Vec<PathBuf>,
-    /// Where the container may make new repositories.
-    pub project: Option<PathBuf>,
-    /// The files and directories from which git on the host runs code or learns what to run.
-    pub controls: BTreeSet<PathBuf>,
-    /// The directories and links on the way to them.
-    pub approaches: BTreeSet<PathBuf>,
-    /// A mark for each control file and hook, which differs once the file has changed.
-    pub fingerprints: BTreeMap<String, String>,
 }

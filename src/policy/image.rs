@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::facts::{Host, Kind};
-use super::{Access, Grant, Origin, Place, Policy, home, paths};
+use super::{Policy, home};
+use crate::plan::{Access, Action, Grant, IfAbsent, Key, Origin, Place, Step, masks_of};
 use crate::spec::process::STANDARD_PATH;
 use crate::spec::{self, Config, items};
-use crate::support::files;
+use crate::support::{files, paths};
 
 const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 /// An `exec` may come as any user. Landlock keeps each process to its own home.
@@ -54,71 +55,37 @@ pub fn is_system_directory(path: &Path) -> bool {
 }
 
 pub fn decide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<()> {
+    let settings = &policy.settings;
+    let is_writable =
+        settings.writable_image || settings.writable.iter().any(|path| path.parent().is_none());
     let asked = Access::unless_read_only(config.read_only_root);
-    let is_writable = policy.settings.writable_image
-        || policy
-            .settings
-            .writable
-            .iter()
-            .any(|path| path.parent().is_none());
-    let root = Path::new("/");
-    let image = Place::new(root, Origin::Image, asked, "the image");
-    let image = image.limited_to(
+    let image = Place::new(Path::new("/"), Origin::Image, asked, "the image").limited_to(
         Access::unless_read_only(!is_writable),
-        "image=writable".to_owned(),
+        Key::Image.to("writable"),
     );
-    policy.read_only_image = image.access == Access::ReadOnly;
-    let mounted = config
+    let mounted: BTreeSet<&Path> = config
         .mounts
         .iter()
-        .map(|mount| mount.destination.as_path())
+        .map(|mount| &*mount.destination)
         .collect();
-    let is_in_image = |path: &Path| !paths::covers(&mounted, path);
 
-    let mut opened = vec![image];
-    if policy.read_only_image && !config.read_only_root {
-        let temporary = TEMPORARY
-            .iter()
-            .map(|path| (PathBuf::from(path), "for temporary files"));
-        let tools = policy
-            .settings
-            .tool_dirs
-            .iter()
-            .map(|path| (path.clone(), "in tool_dirs"));
-        let project = policy
-            .project
-            .iter()
-            .map(|project| (project.path.clone(), "the project"));
-        let named = policy
-            .settings
-            .writable
-            .iter()
-            .filter(|path| is_in_image(path))
-            .map(|path| {
-                let real = host
-                    .image_file(path)
-                    .map_or_else(|| path.clone(), |file| file.path);
-                (real, "the `writable` setting names it")
-            });
-        let all = temporary
-            .chain(tools)
-            .chain(project)
-            .chain(named)
-            .filter(|(path, _)| is_in_image(path));
-        opened.extend(all.map(|(path, reason)| Place::new(&path, Origin::Image, asked, reason)));
-        policy.unlocked = opened
-            .iter()
-            .skip(1)
-            .map(|place| place.path.clone())
-            .collect();
-        policy.unlocked.extend(
-            HOMES
-                .iter()
-                .map(PathBuf::from)
-                .filter(|path| is_in_image(path)),
-        );
+    let is_scratch = |path: &&Path| {
+        let place = policy.plan.step_for(path).map(|step| &step.place);
+        place.is_some_and(|place| place.origin == Origin::Tmpfs && place.access == Access::Writable)
+    };
+    policy.plan.scratch_homes = match Path::new("/home") {
+        homes if !config.read_only_root && !paths::covers(&mounted, homes) => homes,
+        homes => [homes, Path::new("/tmp")]
+            .into_iter()
+            .find(is_scratch)
+            .unwrap_or(Path::new("/dev")),
     }
-    policy.places.splice(0..0, opened);
+    .into();
+
+    let mut steps = Vec::new();
+    if image.access < image.asked {
+        steps = unlock(&image, config, &mounted, policy, host);
+    }
     for device in items(config.linux.devices())
         .iter()
         .filter(|device| !device.path().starts_with("/dev"))
@@ -129,29 +96,111 @@ pub fn decide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<(
             Access::Writable,
             "a device that the engine lists",
         );
-        policy.places.push(Place {
-            grant: Some(Grant::Use),
-            ..place
-        });
+        steps.push(Action::Grant.at(place.granting(Grant::Use)));
     }
-
-    let is_scratch = |path: &&Path| {
-        policy
-            .place_of(path)
-            .is_some_and(|place| place.origin == Origin::Tmpfs && place.access == Access::Writable)
-    };
-    policy.scratch_homes = match Path::new("/home") {
-        homes if !config.read_only_root && is_in_image(homes) => homes,
-        homes => [homes, Path::new("/tmp")]
-            .into_iter()
-            .find(is_scratch)
-            .unwrap_or(Path::new("/dev")),
+    let plan = &mut policy.plan;
+    // Landlock alone keeps new files out of `/dev`, and a rule for the root reaches there too.
+    if !plan.landlock.files || image.access == Access::Writable {
+        let is_dev =
+            |place: &&mut Place| place.grant == Some(Grant::Use) && place.path == Path::new("/dev");
+        let places = plan.steps.iter_mut().map(|step| &mut step.place);
+        places
+            .filter(is_dev)
+            .for_each(|place| place.grant = Some(Grant::Write));
     }
-    .into();
-    if policy.read_only_image && !config.read_only_root {
-        home::unlock(&config.process, policy, host);
-    }
+    steps.push(Action::Root.at(image));
+    plan.steps.extend(steps.into_iter().chain(masks_of(config)));
+    plan.steps.sort_by_key(|step| step.action.stage());
     hide(config, &mounted, policy, host)
+}
+
+/// The directories that stay writable in a read-only image.
+fn unlock(
+    image: &Place,
+    config: &Config,
+    mounted: &BTreeSet<&Path>,
+    policy: &Policy,
+    host: &dyn Host,
+) -> Vec<Step> {
+    let Policy { settings, plan, .. } = policy;
+    let is_in_image = |path: &Path| !paths::covers(mounted, path);
+    let open = |path: &Path, reason| {
+        (
+            path.to_owned(),
+            Place::new(path, Origin::Image, Access::Writable, reason),
+        )
+    };
+    let for_homes = |path: &Path| {
+        let place = if plan.landlock.files {
+            Place {
+                path: path.into(),
+                ..image.clone()
+            }
+        } else {
+            Place {
+                grant: None,
+                ..open(path, "for homes, with no Landlock to tell whose").1
+            }
+        };
+        (path.to_owned(), place)
+    };
+    let real = |path: &PathBuf| {
+        host.image_file(path)
+            .map_or_else(|| path.clone(), |file| file.path)
+    };
+    let named: BTreeSet<PathBuf> = settings
+        .writable
+        .iter()
+        .filter(|path| is_in_image(path))
+        .map(real)
+        .collect();
+
+    // Of two reasons for one path, the later counts.
+    let mut places = BTreeMap::from(HOMES.map(|path| for_homes(Path::new(path))));
+    places.extend(TEMPORARY.map(|path| open(Path::new(path), "for temporary files")));
+    places.extend(
+        settings
+            .tool_dirs
+            .iter()
+            .map(|path| open(path, "in tool_dirs")),
+    );
+    places.extend(
+        plan.project
+            .iter()
+            .map(|project| open(&project.path, "the project")),
+    );
+    places.extend(
+        named
+            .iter()
+            .map(|path| open(path, "the `writable` setting names it")),
+    );
+    let writable = places
+        .keys()
+        .map(AsRef::as_ref)
+        .chain(mounted.iter().copied());
+    places.extend(
+        home::to_unlock(&config.process, &writable.collect(), host).map(|home| for_homes(&home)),
+    );
+
+    let (mut steps, mut unlocked) = (Vec::new(), BTreeSet::new());
+    for (path, place) in places.into_iter().filter(|(path, _)| is_in_image(path)) {
+        let creates = path == Path::new("/tmp")
+            || path == plan.scratch_homes
+            || config.process.cwd().starts_with(&path)
+            || paths::within(mounted, &path).next().is_some()
+            || named.contains(&path);
+        if !creates && host.image_file(&path).is_none_or(|file| file.path != path) {
+            continue;
+        }
+        // A mount within another would only make renames between them fail.
+        if !paths::covers(&unlocked, &path) {
+            unlocked.insert(path);
+            steps.push(Action::Unlock { creates }.at(place));
+        } else if place.grant.is_some() {
+            steps.push(Action::Grant.at(place));
+        }
+    }
+    steps
 }
 
 fn hide(
@@ -160,34 +209,36 @@ fn hide(
     policy: &mut Policy,
     host: &dyn Host,
 ) -> Result<()> {
-    let mut reasons = BTreeMap::new();
-    for path in &policy.settings.hidden {
-        reasons.insert(path.clone(), "the `hidden` setting names it");
-    }
     for program in &policy.settings.deny_exec {
-        for path in locate(program, config, mounted, host)? {
-            reasons.insert(path, "the deny_exec setting names it");
+        for (path, if_absent) in locate(program, config, mounted, host)? {
+            policy
+                .hidden
+                .entry(path)
+                .or_insert(("the deny_exec setting names it", if_absent));
         }
     }
-    if reasons.is_empty() {
+    if policy.hidden.is_empty() {
         return Ok(());
     }
-    let places = policy.places.iter();
-    let places: BTreeMap<&Path, &Place> = places.map(|place| (&*place.path, place)).collect();
-    let cover = |(path, reason): (&PathBuf, &&str)| {
-        let holder = path.ancestors().find_map(|above| places.get(above));
-        let (origin, asked) = holder.map_or((Origin::Image, Access::ReadOnly), |place| {
-            (place.origin, place.asked)
-        });
-        Place::new(path, origin, asked, *reason).limited_to(Access::Hidden, None)
-    };
-    let covers: Vec<Place> = reasons.iter().map(cover).collect();
-    let hidden: BTreeSet<PathBuf> = reasons.into_keys().collect();
-    policy
-        .places
-        .retain(|place| !paths::covers(&hidden, &place.path));
-    policy.places.extend(covers);
-    policy.hidden.extend(hidden);
+    let places = policy
+        .plan
+        .steps
+        .iter()
+        .map(|step| (&*step.place.path, &step.place));
+    let places: BTreeMap<&Path, &Place> = places.collect();
+    let covers = policy.hidden.iter().map(|(path, &(reason, if_absent))| {
+        let beneath = path
+            .ancestors()
+            .find_map(|above| places.get(above))
+            .copied();
+        Action::Hide {
+            if_absent,
+            pins: false,
+        }
+        .at(Place::cover(path, beneath, reason))
+    });
+    let covers: Vec<Step> = covers.collect();
+    policy.plan.steps.extend(covers);
     Ok(())
 }
 
@@ -206,13 +257,15 @@ fn locate(
     config: &Config,
     mounted: &BTreeSet<&Path>,
     host: &dyn Host,
-) -> Result<Vec<PathBuf>> {
+) -> Result<Vec<(PathBuf, IfAbsent)>> {
     const MULTI_CALL: [&str; 5] = ["busybox", "busybox.static", "toybox", "coreutils", "uutils"];
     let mut copies = Vec::new();
     for candidate in candidates(program, config) {
         let Some(file) = host.image_file(&candidate) else {
             // A mount may still bring it.
-            copies.extend(paths::covers(mounted, &candidate).then_some(candidate));
+            copies.extend(
+                paths::covers(mounted, &candidate).then_some((candidate, IfAbsent::Ignore)),
+            );
             continue;
         };
         let is_this = |name: &&&str| {
@@ -227,7 +280,7 @@ fn locate(
             );
         }
         if file.kind == Kind::File {
-            copies.push(file.path);
+            copies.push((file.path, IfAbsent::Tell));
         }
     }
     Ok(copies)

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::entry::{CREDENTIAL_STORES, Entry};
+use super::entry::Entry;
 use super::facts::{Host, Kind, Source};
 use super::project::Found;
-use super::{Access, Grant, Origin, Place, Policy, engine, home, paths, sockets};
+use super::{Policy, home, sockets};
+use crate::plan::{Access, Grant, Origin, Place, Remedy};
 use crate::settings::OtherMounts;
 use crate::spec::Config;
+use crate::support::paths;
 
 pub struct Judge<'a> {
     pub config: &'a Config,
@@ -22,7 +24,7 @@ pub struct Judge<'a> {
 
 impl Judge<'_> {
     /// The parts of a mount that get terms of their own: the project, and what `writable` names.
-    pub fn parts_of(&self, index: usize, entry: &Entry, policy: &Policy) -> Vec<(Entry, Place)> {
+    pub fn parts_of(&self, index: usize, entry: &Entry) -> Vec<(Entry, Place)> {
         let mut parts = Vec::new();
         let Some(mounted) = &entry.source else {
             return parts;
@@ -32,12 +34,8 @@ impl Judge<'_> {
             && !(source.path == mounted.path && entry.is_agent_state())
         {
             let mut project = entry.part(&found.path, source.clone());
-            project.mount.terms.overlay = policy.settings.is_ephemeral();
-            let place = project.place(if project.mount.terms.overlay {
-                "the project; changes are kept apart until they are applied"
-            } else {
-                "the project"
-            });
+            project.is_project = true;
+            let place = project.place("the project");
             parts.push((project, place));
         }
         if entry.origin != Origin::Host || entry.is_named_writable || entry.mount.is_read_only() {
@@ -72,44 +70,25 @@ impl Judge<'_> {
     /// Rules on a mount that is not the project. If it `has_parts`, they are mounted over it.
     pub fn whole(&self, entry: &Entry, has_parts: bool, policy: &mut Policy) -> Result<Place> {
         let destination = &entry.mount.destination;
-        let is_plumbing = !entry.is_directory() && engine::is_plumbing(destination);
-        if policy.settings.hide_secrets && entry.origin != Origin::Tmpfs && !entry.is_named_writable
-        {
-            if entry.holds_credentials() {
-                let place = entry.place("it holds credentials, and hide_secrets is on");
-                return Ok(place.limited_to(Access::Hidden, writable(destination)));
-            }
-            if entry.source.is_some() && entry.is_directory() {
-                policy
-                    .hidden
-                    .extend(CREDENTIAL_STORES.map(|store| destination.join(store)));
-            }
-        }
         Ok(match (entry.origin, &entry.source) {
             (Origin::Kernel, _) => kernel_place(entry),
             (Origin::Tmpfs, _) => entry.place("it lives only in the container's memory"),
             (Origin::Image, _) => entry
                 .place("a system directory")
                 .limited_to(Access::ReadOnly, None),
-            (Origin::Engine, _) if is_plumbing => {
-                if destination.ends_with("resolv.conf")
-                    && policy.settings.network_rules()?.is_some()
-                {
-                    entry
-                        .place("the network's rules follow it")
-                        .limited_to(Access::ReadOnly, None)
-                } else {
-                    let is_open = policy.settings.writable_image || entry.is_named_writable;
-                    let place =
-                        entry.place("the engine's own file, on the same terms as the image");
-                    place.limited_to(Access::unless_read_only(!is_open), writable(destination))
-                }
+            (Origin::Engine, _) if entry.is_plumbing() => {
+                let is_open = policy.settings.writable_image || entry.is_named_writable;
+                let place = entry.place("the engine's own file, on the same terms as the image");
+                place.limited_to(
+                    Access::unless_read_only(!is_open),
+                    Remedy::writable(destination),
+                )
             }
             (Origin::Host, Some(source)) => {
                 if !(entry.is_named_writable || (has_parts && source.broad.is_some())) {
                     sockets::refuse(entry, &self.config.process, self.host)?;
                 }
-                let is_needed = is_plumbing || entry.is_init(&self.config.process);
+                let is_needed = entry.is_plumbing() || entry.is_init(&self.config.process);
                 self.host_place(entry, source, is_needed, has_parts, policy)?
             }
             _ => {
@@ -142,20 +121,20 @@ impl Judge<'_> {
             has_parts && found.holder.is_some() && found.path.starts_with(destination)
         });
         if let Some(found) = project_within {
-            policy.notices.push(format!(
+            policy.plan.notices.push(format!(
                 "{shown} is narrowed to the project, {}",
                 found.path.display()
             ));
             let place = entry.place("it holds more than the project; an empty directory stands in");
-            return Ok(place.limited_to(Access::Hidden, writable(destination)));
+            return Ok(place.limited_to(Access::Hidden, Remedy::writable(destination)));
         }
         if let Some(what) = &source.broad {
             if has_parts {
-                policy.notices.push(format!(
+                policy.plan.notices.push(format!(
                     "{shown} is narrowed to what the container needs of it"
                 ));
                 let place = entry.place("it is broad; an empty directory stands in");
-                return Ok(place.limited_to(Access::Hidden, writable(destination)));
+                return Ok(place.limited_to(Access::Hidden, Remedy::writable(destination)));
             }
             bail!(
                 "{} is {what}, too much of the host to mount at {shown}; \
@@ -176,10 +155,9 @@ impl Judge<'_> {
             source.path.display()
         );
         if source.kind == Kind::Device {
-            return Ok(Place {
-                grant: Some(Grant::Use),
-                ..entry.place("a device that the engine lists")
-            });
+            return Ok(entry
+                .place("a device that the engine lists")
+                .granting(Grant::Use));
         }
         if entry.is_directory() && home::is_own_home(destination, &self.config.process, self.host) {
             return as_asked("the container's own home");
@@ -189,7 +167,7 @@ impl Judge<'_> {
         }
 
         let place = entry.place("a host mount outside the project");
-        let remedy = writable(destination);
+        let remedy = Remedy::writable(destination);
         match policy.settings.other_mounts {
             OtherMounts::AsIs => as_asked("other_mounts = as-is"),
             _ if is_needed => Ok(place.limited_to(Access::ReadOnly, remedy)),
@@ -197,7 +175,7 @@ impl Judge<'_> {
                 Ok(entry.place("a program or library that anyone on the host may read"))
             }
             OtherMounts::Hidden => {
-                policy.notices.push(format!(
+                policy.plan.notices.push(format!(
                     "{shown} is hidden, as it is outside the project; to keep it, set {remedy}"
                 ));
                 Ok(place.limited_to(Access::Hidden, remedy))
@@ -206,14 +184,11 @@ impl Judge<'_> {
                 let place = entry
                     .place("a socket mounted by itself")
                     .limited_to(Access::ReadOnly, None);
-                Ok(Place {
-                    grant: Some(Grant::Connect),
-                    ..place
-                })
+                Ok(place.granting(Grant::Connect))
             }
             OtherMounts::ReadOnly => {
                 if place.asked == Access::Writable && !has_parts {
-                    policy.notices.push(format!("{shown} is read-only, as it is outside the project; to write it, set {remedy}"));
+                    policy.plan.notices.push(format!("{shown} is read-only, as it is outside the project; to write it, set {remedy}"));
                 }
                 Ok(place.limited_to(Access::ReadOnly, remedy))
             }
@@ -221,21 +196,13 @@ impl Judge<'_> {
     }
 }
 
-pub fn writable(path: &Path) -> String {
-    format!("writable={}", path.display())
-}
-
 fn kernel_place(entry: &Entry) -> Place {
     match entry.mount.filesystem.as_str() {
         // Elsewhere, the masks would not cover it.
-        "proc" if entry.mount.destination == Path::new("/proc") => Place {
-            grant: Some(Grant::Use),
-            ..entry.place("a browser's sandbox writes its id maps there")
-        },
-        "tmpfs" | "devpts" => Place {
-            grant: Some(Grant::Use),
-            ..entry.place("the container's devices")
-        },
+        "proc" if entry.mount.destination == Path::new("/proc") => entry
+            .place("a browser's sandbox writes its id maps there")
+            .granting(Grant::Use),
+        "tmpfs" | "devpts" => entry.place("the container's devices").granting(Grant::Use),
         _ => entry
             .place("it configures the host")
             .limited_to(Access::ReadOnly, None),

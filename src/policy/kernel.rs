@@ -3,25 +3,16 @@
 use anyhow::{Result, ensure};
 use oci_spec::runtime::{LinuxNamespace, LinuxNamespaceType as Kind};
 
-use super::{Host, Policy, SOCKET_SCOPE_LANDLOCK};
-use crate::protect::network;
-use crate::settings::NetworkMode;
+use super::{Host, Policy};
+use crate::plan::Attempt;
 use crate::spec::{Config, MASKED_PATHS, Namespace, READ_ONLY_PATHS, items};
 
 /// Kubernetes shares the host's namespaces by way of a path.
-fn is_the_hosts(config: &Config, kind: Kind, host: &dyn Host) -> bool {
+pub fn is_the_hosts(config: &Config, kind: Kind, host: &dyn Host) -> bool {
     match config.namespace(kind) {
         Namespace::Inherited => true,
         Namespace::New => false,
         Namespace::Joined(path) => host.is_own_namespace(kind, path),
-    }
-}
-
-pub fn network_namespace<'a>(config: &'a Config, host: &dyn Host) -> network::Namespace<'a> {
-    match config.namespace(Kind::Network) {
-        _ if is_the_hosts(config, Kind::Network, host) => network::Namespace::Host,
-        Namespace::Joined(path) => network::Namespace::Joined(path),
-        _ => network::Namespace::New,
     }
 }
 
@@ -44,16 +35,17 @@ pub(super) fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) 
         namespaces.push(private);
         policy.replaces_hosts_ipc = true;
         policy
+            .plan
             .notices
             .push("the host's IPC namespace and /dev/shm are replaced by private ones".into());
-        policy.note(
+        policy.plan.note(
             "IPC namespace",
             "the host's",
             "private",
             "it holds other programs' memory",
         );
     }
-    decide_network(config, policy, host)?;
+    decide_network(config, policy, host);
 
     // Mount events must not travel from the container to the host.
     if config
@@ -61,7 +53,7 @@ pub(super) fn decide(config: &mut Config, policy: &mut Policy, host: &dyn Host) 
         .is_some_and(|flags| flags & libc::MS_SHARED != 0)
     {
         config.linux.set_rootfs_propagation(Some("rslave".into()));
-        policy.note(
+        policy.plan.note(
             "mount propagation",
             "shared",
             "slave",
@@ -86,26 +78,10 @@ fn add_missing(list: &mut Option<Vec<String>>, required: &[&str]) {
     list.get_or_insert_default().extend(missing);
 }
 
-fn decide_network(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> Result<()> {
-    let namespace = network_namespace(config, host);
-    let shares_the_hosts = matches!(namespace, network::Namespace::Host);
-    if let Some(rules) = policy.settings.network_rules()? {
-        rules.check(namespace)?;
-        let enforced = match policy.settings.network {
-            NetworkMode::Offline => "loopback only",
-            NetworkMode::Strict => "only what the allow lists name",
-            NetworkMode::Permissive => "all but what the block lists name",
-        };
-        policy.note(
-            "network",
-            "the engine's",
-            enforced,
-            "the `network` setting and its lists",
-        );
-    }
-    if shares_the_hosts {
-        let scoped = policy.landlock.abi >= SOCKET_SCOPE_LANDLOCK;
-        policy.landlock.abstract_sockets = scoped;
+fn decide_network(config: &mut Config, policy: &mut Policy, host: &dyn Host) {
+    if is_the_hosts(config, Kind::Network, host) {
+        let scoped = policy.plan.landlock.abi >= crate::plan::Landlock::SOCKET_SCOPE_ABI;
+        policy.plan.landlock.abstract_sockets = scoped;
         let (enforced, reason) = if scoped {
             (
                 "only the process's own",
@@ -114,8 +90,10 @@ fn decide_network(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> 
         } else {
             ("the host's", "scoping them takes Linux 6.12")
         };
-        policy.note("abstract sockets", "the host's", enforced, reason);
-        return Ok(());
+        policy
+            .plan
+            .note("abstract sockets", "the host's", enforced, reason);
+        return;
     }
     // The kernel takes only ids that the user namespace maps.
     let groups = if config.has_namespace(Kind::User) || !host.can_map_ids() {
@@ -136,14 +114,19 @@ fn decide_network(config: &mut Config, policy: &mut Policy, host: &dyn Host) -> 
             }
             asked.remove(name);
         }
-        policy.optional_sysctls.push((name.into(), value.into()));
+        policy
+            .plan
+            .optional_sysctls
+            .push((name.into(), value.into()));
     }
     let reason = "so that neither needs a capability";
-    policy.note(
-        "low ports and ping",
-        "by capability",
-        "open to every user",
-        reason,
-    );
-    Ok(())
+    policy
+        .plan
+        .note(
+            "low ports and ping",
+            "by capability",
+            "open to every user",
+            reason,
+        )
+        .rests_on = Some(Attempt::OptionalSysctls);
 }

@@ -5,8 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Origin;
 use super::facts::{Evidence, Host, Kind, Source};
+use crate::plan::Origin;
 
 enum Shape {
     EngineFile,

@@ -5,7 +5,8 @@ use oci_spec::runtime::{Capability, LinuxIdMapping, LinuxIdMappingBuilder, Linux
 
 use super::entry::Entry;
 use super::facts::{Host, Source};
-use super::{Access, Origin, Place, Policy, engine, privileges};
+use super::{Policy, engine, privileges};
+use crate::plan::{Access, Attempt, Confinement, Key, Origin, Place};
 use crate::settings::MapOwner;
 use crate::spec::mount::IdMap;
 use crate::spec::{Config, Namespace, items, outside_id};
@@ -25,11 +26,7 @@ pub fn map(
         return;
     };
     let user = config.process.user();
-    let is_project = policy
-        .project
-        .as_ref()
-        .is_some_and(|project| project.path == place.path);
-    let notice = (is_project && !can_write(source, config, policy)).then(|| {
+    let notice = (entry.is_project && !can_write(source, config, policy)).then(|| {
         let remedy = if host.can_map_ids() {
             format!("--user {}:{}", source.uid, source.gid)
         } else {
@@ -44,7 +41,7 @@ pub fn map(
     // Only `sandbox`, which chooses the inner user itself, may show root's files as that user's.
     let is_mappable_owner = source.uid != 0 || !policy.settings.system_mounts.is_empty();
     if source.uid == user.uid() || !is_mappable_owner || !is_wanted {
-        policy.notices.extend(notice);
+        policy.plan.notices.extend(notice);
         return;
     }
     let is_mappable_group = source.gid != 0 || source.uid == 0 || user.gid() == 0;
@@ -53,16 +50,17 @@ pub fn map(
         gids: swapped(source.gid, if is_mappable_group { user.gid() } else { 0 }),
         recursive: true,
     });
-    entry.mount.terms.owner_mapped = true;
-    entry.mount.terms.unmapped_notice = notice;
-    policy.mapped_uid = Some(user.uid());
-    policy.maps_host_root |= source.uid == 0;
-    policy.note(
+    entry.planned.owner_mapped = true;
+    entry.planned.unmapped_notice = notice;
+    policy.plan.seccomp.owns_roots_files |= source.uid == 0;
+    let decision = policy.plan.note(
         &format!("owner of {}", place.path.display()),
         format!("{}:{}", source.uid, source.gid),
         format!("shown as {}:{}", user.uid(), user.gid()),
         "new files then belong to the owner; those of host root cannot be changed (EOVERFLOW)",
     );
+    decision.remedy = Some(Key::MapOwner.to(false));
+    decision.rests_on = Some(Attempt::OwnerMapping(place.path.clone()));
 }
 
 pub fn is_wanted(config: &Config, policy: &Policy, host: &dyn Host) -> bool {
@@ -103,27 +101,30 @@ fn can_write(directory: &Source, config: &Config, policy: &Policy) -> bool {
         Namespace::Joined(_)
     );
     let Source { mode, uid, gid, .. } = *directory;
-    ids_are_unknown || policy.mode_lets_write(config, mode, (uid, gid))
+    ids_are_unknown || mode_lets_write(config, &policy.plan, mode, (uid, gid))
 }
 
-impl Policy {
-    /// Whether the container's first process may write a file of this mode and of these host ids.
-    pub fn mode_lets_write(&self, config: &Config, mode: u32, (owner, group): (u32, u32)) -> bool {
-        let user = config.process.user();
-        let mut groups = items(user.additional_gids())
-            .iter()
-            .copied()
-            .chain([user.gid()]);
-        let bit = if outside_id(user.uid(), config.linux.uid_mappings()) == owner {
-            0o200
-        } else if groups.any(|gid| outside_id(gid, config.linux.gid_mappings()) == group) {
-            0o020
-        } else {
-            0o002
-        };
-        let overrides = user.uid() == 0 && self.capabilities.contains(&Capability::DacOverride);
-        mode & bit != 0 || overrides
-    }
+/// Whether the container's first process may write a file of this mode and of these host ids.
+pub fn mode_lets_write(
+    config: &Config,
+    plan: &Confinement,
+    mode: u32,
+    (owner, group): (u32, u32),
+) -> bool {
+    let user = config.process.user();
+    let mut groups = items(user.additional_gids())
+        .iter()
+        .copied()
+        .chain([user.gid()]);
+    let bit = if outside_id(user.uid(), config.linux.uid_mappings()) == owner {
+        0o200
+    } else if groups.any(|gid| outside_id(gid, config.linux.gid_mappings()) == group) {
+        0o020
+    } else {
+        0o002
+    };
+    let overrides = user.uid() == 0 && plan.capabilities.contains(&Capability::DacOverride);
+    mode & bit != 0 || overrides
 }
 
 #[cfg(test)]

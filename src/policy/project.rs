@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Origin;
 use super::entry::{Entry, holder};
 use super::facts::{Host, Kind, Source};
+use crate::plan::Origin;
 use crate::settings::Settings;
 use crate::support::files;
 
 pub use super::image::is_system_directory;
 
-pub(super) struct Found {
+pub struct Found {
     pub path: PathBuf,
     /// The mount that holds it, unless it is in the image.
     pub holder: Option<usize>,

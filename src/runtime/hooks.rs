@@ -23,7 +23,7 @@ use crate::sys;
 const SHOWN_OUTPUT: i64 = 4096;
 
 #[derive(Clone, Copy, Default)]
-pub struct Setting<'a> {
+pub struct Options<'a> {
     pub directory: Option<&'a Path>,
     /// For a hook that has no environment of its own, instead of ours.
     pub default_env: Option<&'a [&'a str]>,
@@ -31,9 +31,9 @@ pub struct Setting<'a> {
     pub is_pointless: Option<&'a dyn Fn() -> bool>,
 }
 
-pub fn run(stage: &str, hooks: &[Hook], state: &State, setting: Setting) -> Result<()> {
+pub fn run(stage: &str, hooks: &[Hook], state: &State, options: Options) -> Result<()> {
     hooks.iter().enumerate().try_for_each(|(index, hook)| {
-        run_one(hook, state, setting).with_context(|| {
+        run_one(hook, state, options).with_context(|| {
             format!(
                 "error running {stage} hook #{index}: {}",
                 hook.path().display()
@@ -42,7 +42,7 @@ pub fn run(stage: &str, hooks: &[Hook], state: &State, setting: Setting) -> Resu
     })
 }
 
-fn run_one(hook: &Hook, state: &State, setting: Setting) -> Result<()> {
+fn run_one(hook: &Hook, state: &State, options: Options) -> Result<()> {
     // Files, not pipes: a hook that reads nothing or leaves a daemon behind cannot block us.
     let mut input = File::from(memfd_create("state", MemfdFlags::CLOEXEC)?);
     let mut output = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
@@ -60,22 +60,22 @@ fn run_one(hook: &Hook, state: &State, setting: Setting) -> Result<()> {
     let own: Vec<&str> = items(hook.env()).iter().map(String::as_str).collect();
     if let Some(env) = Some(&own[..])
         .filter(|own| !own.is_empty())
-        .or(setting.default_env)
+        .or(options.default_env)
     {
         command
             .env_clear()
             .envs(env.iter().filter_map(|entry| entry.split_once('=')));
     }
-    if let Some(directory) = setting.directory {
+    if let Some(directory) = options.directory {
         command.current_dir(directory);
     }
-    let may_be_given_up = hook.timeout().is_some() || setting.is_pointless.is_some();
+    let may_be_given_up = hook.timeout().is_some() || options.is_pointless.is_some();
     if may_be_given_up {
         command.process_group(0);
     }
     let mut child = sys::process::with_signals_unblocked(&mut command).spawn()?;
     let group = Pid::from_raw(child.id() as i32);
-    if may_be_given_up && let Err(error) = wait(group, hook.timeout(), setting) {
+    if may_be_given_up && let Err(error) = wait(group, hook.timeout(), options) {
         let _ = killpg(group, Signal::SIGKILL);
         let _ = child.wait();
         return Err(error);
@@ -95,7 +95,7 @@ fn run_one(hook: &Hook, state: &State, setting: Setting) -> Result<()> {
     bail!("{end}, output: {}", String::from_utf8_lossy(&said).trim())
 }
 
-fn wait(hook: Pid, seconds: Option<i64>, setting: Setting) -> Result<()> {
+fn wait(hook: Pid, seconds: Option<i64>, options: Options) -> Result<()> {
     const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
     let (hook, began) = (Running::open(hook.as_raw())?, Instant::now());
     // A foreground run holds signals back for the container, and Ctrl-C does not reach the hook's group.
@@ -105,7 +105,7 @@ fn wait(hook: Pid, seconds: Option<i64>, setting: Setting) -> Result<()> {
     )?;
     while !hook.ends_within(BETWEEN_CHECKS)? {
         ensure!(
-            !setting.is_pointless.is_some_and(|check| check()),
+            !options.is_pointless.is_some_and(|check| check()),
             "the container is gone"
         );
         ensure!(interrupts.read_signal()?.is_none(), "interrupted");

@@ -4,5 +4,6 @@ pub mod cgroup;
 pub mod child;
 pub mod criu;
 mod hooks;
+mod message;
 pub mod parent;
 pub mod state;

@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::declare::Stored;
+use crate::plan::seccomp::ProfileName;
+
+pub use crate::plan::network::Mode as NetworkMode;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -31,16 +34,8 @@ pub enum MapOwner {
     Always,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum NetworkMode {
-    #[default]
-    Offline,
-    Strict,
-    Permissive,
-}
-
 impl Stored for Landlock {}
 impl Stored for OtherMounts {}
 impl Stored for MapOwner {}
 impl Stored for NetworkMode {}
+impl Stored for ProfileName {}

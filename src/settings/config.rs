@@ -104,8 +104,8 @@ impl ConfigFile {
             if let Some(settings) = config.settings_of(name)? {
                 let check = || -> Result<()> {
                     settings.network_rules()?;
-                    if Path::new(&settings.seccomp).is_absolute() {
-                        std::fs::metadata(&settings.seccomp)
+                    if let Some(file) = settings.seccomp.file() {
+                        std::fs::metadata(file)
                             .with_context(|| format!("seccomp: {}", settings.seccomp))?;
                     }
                     Ok(())

@@ -77,7 +77,6 @@ pub(super) trait Stored {
 }
 
 impl Stored for bool {}
-impl Stored for String {}
 impl<T> Stored for Option<T> {}
 
 impl Stored for Vec<String> {

@@ -7,10 +7,10 @@ mod resolve;
 mod table;
 mod value;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::protect::network;
-use crate::protect::secrets::MaskStyle;
+use crate::plan::secrets::{MaskStyle, Options};
+use crate::plan::{Confinement, network};
 
 pub use choices::{Landlock, MapOwner, NetworkMode, OtherMounts};
 pub use config::{BUILTIN_PROFILES, ConfigFile, read_trusted};
@@ -20,6 +20,14 @@ pub use table::{SETTINGS, Settings};
 pub use value::Value;
 
 impl Settings {
+    /// Those that a hardened plan was decided from.
+    pub fn of(plan: &Confinement) -> Result<Self> {
+        let saved = plan.settings.as_ref().context(
+            "under the profile off the spec applies as it is, so there is nothing to explain",
+        )?;
+        Ok(serde_json::from_str(saved.get())?)
+    }
+
     /// Applies one layer's value for `key`.
     pub fn set(&mut self, key: &str, value: &Value) -> Result<()> {
         let setting = Setting::named(key)?;
@@ -46,8 +54,8 @@ impl Settings {
         self.hide_git_dir.unwrap_or(self.hide_secrets)
     }
 
-    pub fn secrets_options(&self) -> crate::protect::secrets::Options {
-        crate::protect::secrets::Options {
+    pub fn secrets_options(&self) -> Options {
+        Options {
             mask_style: if self.hide_secrets_fixed_mask {
                 MaskStyle::Fixed
             } else {
@@ -61,13 +69,8 @@ impl Settings {
     }
 
     pub fn network_rules(&self) -> Result<Option<network::Rules>> {
-        let mode = match self.network {
-            NetworkMode::Offline => network::Mode::Offline,
-            NetworkMode::Strict => network::Mode::Strict,
-            NetworkMode::Permissive => network::Mode::Permissive,
-        };
         network::Rules::parse(
-            mode,
+            self.network,
             &self.allowed_domains,
             &self.allowed_ips,
             &self.blocked_domains,

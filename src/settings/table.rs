@@ -15,6 +15,7 @@ use oci_spec::runtime::Capability;
 use super::choices::{Landlock, MapOwner, NetworkMode, OtherMounts};
 use super::declare::{Change, Merge, Setting, Stored, settings};
 use super::value::Value;
+use crate::plan::seccomp::ProfileName;
 
 settings! {
     derived {
@@ -43,7 +44,7 @@ settings! {
     }
 
     /// `chrome`, `strict`, `nested` or a file's absolute path on the host
-    "seccomp" => seccomp: String {
+    "seccomp" => seccomp: ProfileName {
         read: Value::seccomp_profile,
         merge: Replace,
         looser: |it| is_looser_seccomp(it.new, it.old),
@@ -293,15 +294,10 @@ fn map_owner(value: &Value) -> Result<MapOwner> {
 }
 
 /// A file's rules are unknown, so only the built-in profiles can be ranked.
-fn is_looser_seccomp(new: &str, old: &str) -> bool {
-    let rank = |name| {
-        ["strict", "chrome", "nested"]
-            .iter()
-            .position(|known| *known == name)
-    };
-    match (rank(new), rank(old)) {
-        (Some(new), Some(old)) => new > old,
-        _ => new != old,
+fn is_looser_seccomp(new: &ProfileName, old: &ProfileName) -> bool {
+    match new.file().or(old.file()) {
+        Some(_) => new != old,
+        None => new > old,
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::Capability;
 
-use crate::plan::seccomp;
+use crate::plan::seccomp::{self, ProfileName};
 use crate::spec::LONGEST_LIST;
 use crate::support::files;
 
@@ -131,18 +131,20 @@ impl Value {
         Ok(names)
     }
 
-    pub fn seccomp_profile(&self) -> Result<String> {
+    pub fn seccomp_profile(&self) -> Result<ProfileName> {
         let text = self.text()?;
         if Path::new(text).is_absolute() {
-            return Ok(text.into());
+            return Ok(ProfileName::File(text.into()));
         }
-        let name = text.to_ascii_lowercase();
-        ensure!(
-            seccomp::BUILTIN_PROFILES.contains(&name.as_str()),
-            "unknown value {text:?}; the valid ones are {}, or the absolute path of a profile",
-            seccomp::BUILTIN_PROFILES.join(", ")
-        );
-        Ok(name)
+        let mut builtin = [
+            ProfileName::Chrome,
+            ProfileName::Strict,
+            ProfileName::Nested,
+        ]
+        .into_iter();
+        builtin.find(|name| name.to_string().eq_ignore_ascii_case(text)).with_context(|| {
+            format!("unknown value {text:?}; the valid ones are {}, or the absolute path of a profile", seccomp::BUILTIN_PROFILES.join(", "))
+        })
     }
 }
 

@@ -76,7 +76,9 @@ impl Sandbox {
         settings: Option<&mut Settings>,
     ) -> Result<Self> {
         let cwd = env::current_dir().context("find the working directory")?;
-        let project = crate::policy::host::certain(|| find_project(&cwd))?;
+        let machine = Machine::default();
+        let project = find_project(&cwd, &machine);
+        let project = machine.ensure_certain().and(project)?;
         let needs_user_namespace = !caller::is_root() || caller::in_user_namespace();
         let user = User::choose(&project, needs_user_namespace);
 
@@ -203,10 +205,9 @@ fn bind(source: &Path, destination: &Path, option: &str) -> Value {
 }
 
 /// The git work tree around `cwd`, or else `cwd`.
-fn find_project(cwd: &Path) -> Result<Source> {
-    let machine = Machine::default();
+fn find_project(cwd: &Path, machine: &Machine) -> Result<Source> {
     let root = machine.source(Path::new("/"))?;
-    let work_tree = project::outermost_work_tree(&root, cwd.strip_prefix("/")?, &machine);
+    let work_tree = project::outermost_work_tree(&root, cwd.strip_prefix("/")?, machine);
     let project = machine.source(&work_tree.map_or_else(|| cwd.into(), files::clean))?;
     let is_system =
         project::is_system_directory(&project.path).then(|| "a system directory".to_owned());
@@ -222,7 +223,7 @@ fn find_project(cwd: &Path) -> Result<Source> {
         (is_in_a_home && work_tree.is_none())
             .then(|| "where programs keep their settings".to_owned())
     };
-    let has_credentials = policy::is_in_a_credential_store(&project.path)
+    let has_credentials = policy::entry::is_in_a_credential_store(&project.path)
         .then(|| "where credentials are kept".to_owned());
     if let Some(what) = project
         .broad

@@ -9,7 +9,7 @@ use oci_spec::runtime::{self as oci, LinuxIdMapping, LinuxNamespaceType};
 use serde::{Deserialize, Serialize};
 
 use super::{Config, items};
-use crate::support::files::{self, FileId};
+use crate::support::files;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,7 +25,6 @@ pub struct Mount {
     pub data: Vec<String>,
     pub copy_up: bool,
     pub id_map: Option<IdMap>,
-    pub terms: Terms,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,26 +39,6 @@ pub struct IdMap {
     pub uids: Vec<LinuxIdMapping>,
     pub gids: Vec<LinuxIdMapping>,
     pub recursive: bool,
-}
-
-/// What the policy adds to a mount, beyond what a spec can say.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Terms {
-    /// The file that the policy judged. Anything else found at the source is refused.
-    pub source: Option<FileId>,
-    /// Read-only throughout, though mount points beneath it may still be made.
-    pub read_only: bool,
-    /// The id map shows the owner as the container's user, and may fail.
-    pub owner_mapped: bool,
-    /// The notice to give if it does.
-    pub unmapped_notice: Option<String>,
-    /// The source is the lower layer of the ephemeral overlay.
-    pub overlay: bool,
-    /// Paths within the mount that can be neither renamed nor removed.
-    pub pinned: Vec<PathBuf>,
-    /// Paths within the mount that are read-only.
-    pub protected: Vec<PathBuf>,
 }
 
 enum Effect {

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::Process;
 
-use super::{SIZE_LIMIT, items, lenient};
+use super::{SIZE_LIMIT, items, lenient, non_empty};
 use crate::support::files;
 
 pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -85,4 +85,36 @@ pub fn environment(process: &Process) -> Vec<&str> {
     entries.retain(|entry| seen.insert(entry.split('=').next()));
     entries.reverse();
     entries
+}
+
+/// What a process file leaves out is the container's.
+pub fn inherit(process: &mut Process, first: &Process) {
+    if process.capabilities().is_none() {
+        process.set_capabilities(first.capabilities().clone());
+    }
+    if non_empty(process.apparmor_profile()).is_none() {
+        process.set_apparmor_profile(first.apparmor_profile().clone());
+    }
+    if non_empty(process.selinux_label()).is_none() {
+        process.set_selinux_label(first.selinux_label().clone());
+    }
+    if items(process.rlimits()).is_empty() {
+        process.set_rlimits(first.rlimits().clone());
+    }
+    if process.exec_cpu_affinity().is_none() {
+        process.set_exec_cpu_affinity(first.exec_cpu_affinity().clone());
+    }
+    if process.user().umask().is_none() {
+        let mut user = process.user().clone();
+        user.set_umask(first.user().umask());
+        process.set_user(user);
+    }
+    process.set_oom_score_adj(process.oom_score_adj().or(first.oom_score_adj()));
+    process.set_io_priority(process.io_priority().or(*first.io_priority()));
+    process.set_scheduler(
+        process
+            .scheduler()
+            .clone()
+            .or_else(|| first.scheduler().clone()),
+    );
 }

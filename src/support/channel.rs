@@ -1,42 +1,19 @@
-//! Typed messages between the runtime and the process that it is setting up.
+//! Typed messages between the runtime and a process that it starts, with descriptors attached.
 
 use std::io::{IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
-/// From the child. The runtime answers those that [`Channel::ask`] sends.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Message {
-    /// The helper that joined namespaces has made the real child.
-    Forked(i32),
-    SetTimeOffsets,
-    /// Open a path that the container's root user may not reach.
-    Open(PathBuf),
-    /// Id-map the attached tree, as the mount with this index says.
-    MapIds(usize),
-    /// The mounts are in place, and the root is not yet changed.
-    Mounted,
-    /// The master of the container's terminal is attached.
-    Terminal,
-    Warning(String),
-    /// The process is confined, but for its filter.
-    Ready,
-    /// The number of the seccomp listener's descriptor.
-    Listener(i32),
-    Failed(String),
-}
 
 /// From the runtime: go on, or this errno.
 pub type Answer = Result<(), i32>;
@@ -73,6 +50,26 @@ pub fn send_with(
     )
 }
 
+/// The number of bytes received, and the descriptor that came with them.
+pub fn receive_with(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    flags: RecvFlags,
+) -> rustix::io::Result<(usize, Option<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let (parts, flags) = (
+        &mut [IoSliceMut::new(bytes)],
+        flags | RecvFlags::CMSG_CLOEXEC,
+    );
+    let received = retry_on_intr(|| rustix::net::recvmsg(&socket, parts, &mut control, flags))?;
+    let attached = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    Ok((received.bytes, attached))
+}
+
 impl Channel {
     pub fn pair() -> Result<(Self, Self)> {
         let (one, other) = UnixStream::pair().context("create a socket pair")?;
@@ -93,25 +90,10 @@ impl Channel {
     /// `None` once the other end has closed.
     pub fn receive<T: DeserializeOwned>(&self) -> Result<Option<(T, Option<OwnedFd>)>> {
         let mut length = [0; 4];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
-        let receive = || {
-            rustix::net::recvmsg(
-                self,
-                &mut [IoSliceMut::new(&mut length)],
-                &mut control,
-                flags,
-            )
+        let attached = match receive_with(self, &mut length, RecvFlags::WAITALL) {
+            Ok((0, _)) | Err(Errno::CONNRESET) => return Ok(None),
+            received => received?.1,
         };
-        match rustix::io::retry_on_intr(receive).map(|received| received.bytes) {
-            Ok(0) | Err(Errno::CONNRESET) => return Ok(None),
-            received => received?,
-        };
-        let attached = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-            _ => None,
-        });
         let mut body = Vec::new();
         (&self.0)
             .take(u32::from_ne_bytes(length).into())
@@ -140,12 +122,16 @@ impl Channel {
         }
     }
 
-    pub fn ask(&self, message: &Message, attached: Option<BorrowedFd>) -> Result<Option<OwnedFd>> {
+    pub fn ask(
+        &self,
+        message: &impl Serialize,
+        attached: Option<BorrowedFd>,
+    ) -> Result<Option<OwnedFd>> {
         self.send(message, attached)?;
         self.wait()
     }
 
-    pub fn ask_for_descriptor(&self, message: &Message) -> Result<OwnedFd> {
+    pub fn ask_for_descriptor(&self, message: &impl Serialize) -> Result<OwnedFd> {
         self.ask(message, None)?
             .context("the runtime sent no descriptor")
     }

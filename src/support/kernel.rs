@@ -1,8 +1,13 @@
-//! The running kernel's version, and the sysctls by which it restricts user namespaces.
+//! The running kernel's version, its limits on user namespaces, and whether it audits.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
+
+use super::caller;
 
 /// The major and the minor number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -58,4 +63,23 @@ impl NamespaceLimit {
 pub fn sysctl(name: &str) -> Option<String> {
     let value = fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?;
     Some(value.trim().into())
+}
+
+/// Asking the kernel would start a kernel thread, so this looks for the usual two causes.
+pub fn audit_is_on() -> bool {
+    static ON: LazyLock<bool> = LazyLock::new(|| {
+        let has_daemon = ["/run/auditd.pid", "/run/audit/auditd.pid"]
+            .iter()
+            .any(|path| Path::new(path).exists());
+        (has_daemon || audits_since_boot()) && caller::is_root() && !caller::in_user_namespace()
+    });
+    *ON
+}
+
+fn audits_since_boot() -> bool {
+    let mut line = [0; 4096];
+    let read = File::open("/proc/cmdline").and_then(|mut file| file.read(&mut line));
+    line[..read.unwrap_or(0)]
+        .split(u8::is_ascii_whitespace)
+        .any(|word| matches!(word, b"audit=1" | b"audit=on"))
 }

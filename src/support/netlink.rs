@@ -49,9 +49,9 @@ pub fn append(bytes: &mut Vec<u8>, item: &impl Emitable) {
 
 /// Messages that are sent together.
 #[derive(Default)]
-pub struct Request(Vec<u8>);
+pub struct Messages(Vec<u8>);
 
-impl Request {
+impl Messages {
     pub fn push(&mut self, kind: u16, flags: u16, payload: &[u8]) {
         let mut header = NetlinkHeader::default();
         header.length = (header.buffer_len() + payload.len()) as u32;
@@ -85,7 +85,7 @@ impl Socket {
     }
 
     /// The kernel answers within the call that sends, so there is never anything to wait for.
-    pub fn ask(&self, request: &Request, each: impl FnMut(u16, &[u8])) -> io::Result<()> {
+    pub fn ask(&self, request: &Messages, each: impl FnMut(u16, &[u8])) -> io::Result<()> {
         if request.0.len() > DATAGRAM {
             net::sockopt::set_socket_send_buffer_size(&self.0, request.0.len())?;
         }
@@ -93,7 +93,7 @@ impl Socket {
         self.drain(each)
     }
 
-    pub fn tell(&self, request: &Request) -> io::Result<()> {
+    pub fn tell(&self, request: &Messages) -> io::Result<()> {
         self.ask(request, |_, _| {})
     }
 

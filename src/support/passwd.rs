@@ -1,11 +1,25 @@
 //! Reads `/etc/passwd`. A static binary has no NSS, and an image's file is not the host's.
 
 use std::fs;
+use std::os::fd::OwnedFd;
+
+use anyhow::Result;
+
+use super::files;
 
 pub struct User<'a> {
     pub name: &'a str,
     pub uid: u32,
     pub home: &'a str,
+}
+
+/// Far above any real `/etc/passwd`.
+const SIZE_LIMIT: u64 = 16 * 1024 * 1024;
+
+/// The text of the passwd file that `handle` names.
+pub fn read(handle: rustix::io::Result<OwnedFd>) -> Result<String> {
+    let bytes = files::read_handle(handle?, SIZE_LIMIT)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub fn of_host() -> String {

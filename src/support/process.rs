@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 
+use super::files;
 use crate::support::apparmor;
 use crate::sys;
 
@@ -65,6 +66,10 @@ impl Running {
             pid,
             pidfd: pidfd_open(known, PidfdFlags::empty())?,
         })
+    }
+
+    pub fn root(&self) -> Result<OwnedFd> {
+        files::handle(format!("/proc/{}/root", self.pid)).context("open the container's root")
     }
 
     /// A process that has just ended needs no signal.

@@ -8,15 +8,21 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 
 use libc::{Elf64_Phdr, PF_W, PF_X, PT_GNU_RELRO, PT_LOAD};
+use procfs_core::FromRead;
 use procfs_core::process::Stat;
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 use rustix::param::page_size;
 use rustix::process::{PrctlMmMap, configure_virtual_memory_map};
 
-/// `view` must hold the bytes of `/proc/self/exe`, and `own` be this process's current status.
-/// It takes CAP_SYS_ADMIN in the user namespace. After a failure the program runs on as before.
-pub fn switch_to(view: BorrowedFd, own: &Stat) -> Result<()> {
+/// It refuses a `view` that is not the same file as `/proc/self/exe`, and takes CAP_SYS_ADMIN in
+/// the user namespace. After a failure the program runs on as before.
+pub fn switch_to(view: BorrowedFd) -> Result<()> {
+    let identity = |file: rustix::fs::Stat| (file.st_dev, file.st_ino);
+    if identity(rustix::fs::fstat(view)?) != identity(rustix::fs::stat("/proc/self/exe")?) {
+        return Err(Errno::NOTSUP);
+    }
+    let own = &Stat::from_file("/proc/self/stat").map_err(|_| Errno::NOTSUP)?;
     let (base, headers) = own_headers();
     let start = |header: &Elf64_Phdr| base + header.p_vaddr as usize;
     let segments = || headers.iter().filter(|header| header.p_type == PT_LOAD);

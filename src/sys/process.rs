@@ -1,6 +1,8 @@
 //! Making, signalling and replacing processes.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
@@ -10,9 +12,27 @@ use super::checked;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn is_forked() -> bool {
+    IS_FORKED.load(Ordering::Relaxed)
+}
+
+/// The kernel lets a process unshare its memory only if no other thread has it. One that was just
+/// joined takes a moment to go.
+fn ensure_one_thread() -> nix::Result<()> {
+    for _ in 0..10_000 {
+        match nix::sched::unshare(CloneFlags::CLONE_VM) {
+            Err(Errno::EINVAL) => std::thread::sleep(Duration::from_micros(200)),
+            alone => return alone,
+        }
+    }
+    Err(Errno::EBUSY)
+}
+
 /// Forks with `clone3`. The child runs `child` and exits with what it returns.
 ///
-/// Call it only while the process has one thread: another could hold a lock that the child needs.
+/// It refuses while the process has another thread, which could hold a lock that the child needs.
 pub fn fork(
     flags: CloneFlags,
     cgroup: Option<BorrowedFd>,
@@ -22,6 +42,7 @@ pub fn fork(
     if flags.intersects(shares_memory) {
         return Err(Errno::EINVAL);
     }
+    ensure_one_thread()?;
     let arguments = linux_raw_sys::general::clone_args {
         flags: u64::from(flags.bits().cast_unsigned()) | cgroup.map_or(0, |_| CLONE_INTO_CGROUP),
         // A sibling takes over our own exit signal, and the kernel refuses to be told one.
@@ -49,6 +70,7 @@ pub fn fork(
         )
     })?;
     if pid == 0 {
+        IS_FORKED.store(true, Ordering::Relaxed);
         // Unwinding would run the parent's destructors a second time.
         let run = std::panic::AssertUnwindSafe(child);
         exit(std::panic::catch_unwind(run).unwrap_or(1));
@@ -126,13 +148,6 @@ pub fn set_scheduler(attributes: &libc::sched_attr) -> nix::Result<()> {
     };
     // SAFETY: the kernel reads `size` bytes of a structure of that size.
     checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const sized, 0) }).map(drop)
-}
-
-pub fn set_io_priority(class: i64, level: i64) -> nix::Result<()> {
-    const WHO_PROCESS: i32 = 1;
-    // SAFETY: no argument is a pointer.
-    checked(unsafe { libc::syscall(libc::SYS_ioprio_set, WHO_PROCESS, 0, class << 13 | level) })
-        .map(drop)
 }
 
 /// The kernel's Landlock ABI, or 0 without Landlock.

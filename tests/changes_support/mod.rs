@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use construct_runc::protect::ephemeral::{
-    Applied, Obstacle, Overlay, Request, Review, Selection, Set, Store,
+    Applied, Obstacle, Overlay, OverlayOptions, Review, Selection, Set, Store,
 };
 use construct_runc::protect::secrets::{Masker, Options};
 use tempfile::TempDir;
@@ -93,7 +93,7 @@ impl World {
             .secrets
             .clone()
             .map(|options| Masker::new(options).unwrap());
-        let request = Request {
+        let request = OverlayOptions {
             id,
             project: &self.project,
             masker: masker.as_ref(),

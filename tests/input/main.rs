@@ -8,10 +8,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use construct_runc::plan::{Hardening, ProcessPlan};
 use construct_runc::policy::granted_capabilities;
+use construct_runc::policy::host::Machine;
 use construct_runc::settings::{self, Choice, ConfigFile, SETTINGS, Settings};
 use construct_runc::spec::{self, Config, lenient};
+use construct_runc::{policy, protect};
 use parsers::PARSERS;
 use parsers::mutate::{self, Dice};
 use parsers::settings::assert_no_looser;
@@ -199,24 +200,22 @@ proptest! {
         hosts.insert(0, ("network", "permissive"));
         hosts.push(("landlock", "best-effort"));
         let settings = resolve(profile, &hosts, &HashMap::new()).unwrap().unwrap();
-        let mut config = asked.clone();
-        let Ok((hardening, machine)) = Hardening::decide(&mut config, settings, Vec::new()) else {
+        let machine = Machine::for_create(&asked, &settings, Vec::new()).unwrap();
+        let rules = protect::rules(&machine);
+        let Ok((plan, first)) = policy::decide(asked.clone(), Some(settings.clone()), None, &rules, &machine) else {
             return Err(TestCaseError::reject("refused"));
         };
-        let plan = ProcessPlan::new(config.process.clone(), &config, Some((&hardening, &machine)));
-        let process = plan.unwrap().process;
+        let (config, process) = (plan.spec, first.process);
 
         prop_assert_eq!(process.no_new_privileges(), Some(true));
         let may_hold = granted_capabilities(&asked.process);
         for set in serde_json::to_value(process.capabilities())?.as_object().unwrap().values() {
             for capability in Vec::deserialize(set)? {
                 prop_assert!(may_hold.contains(&capability));
-                prop_assert!(hardening.policy.settings.capabilities.contains(&capability));
+                prop_assert!(settings.capabilities.contains(&capability));
             }
         }
-        let is_writable = |mount: &&spec::Mount| {
-            mount.is_bind() && !mount.is_read_only() && !mount.terms.read_only
-        };
+        let is_writable = |mount: &&spec::Mount| mount.is_bind() && !mount.is_read_only();
         for mount in config.mounts.iter().filter(is_writable) {
             let mut theirs = asked.mounts.iter().filter(is_writable);
             prop_assert!(theirs.any(|theirs| mount.source.starts_with(&theirs.source)), "{mount:?}");

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use construct_runc::policy::Access::{Hidden, ReadOnly, Writable};
-use construct_runc::policy::Grant;
+use construct_runc::plan::Access::{Hidden, ReadOnly, Writable};
+use construct_runc::plan::Grant;
 use serde_json::json;
 
 use crate::support::{DATA, HOME, VOLUME, docker, workspace};
@@ -58,15 +58,11 @@ fn no_setting_opens_what_the_engine_made_read_only() {
 fn another_host_mount_is_read_only_wherever_it_lies() {
     for destination in ["/data", "/tmp/data", "/root/data"] {
         let decided = workspace().mount(DATA, destination).decide();
-        assert!(decided.mount(destination).terms.read_only);
+        assert!(decided.is_locked(destination));
         decided.has_one_notice(&format!("set writable={destination}"));
     }
     assert_eq!(
-        workspace()
-            .bind(DATA, "/data", "ro")
-            .decide()
-            .policy
-            .notices,
+        workspace().bind(DATA, "/data", "ro").decide().plan.notices,
         [""; 0]
     );
     assert_eq!(
@@ -83,17 +79,9 @@ fn other_mounts_and_writable_change_that() {
     let case = workspace().mount(DATA, "/data");
     let hidden = case.clone().set("other_mounts=hidden").decide();
     assert_eq!(hidden.access("/data"), Hidden);
-    assert!(!hidden.mount("/data").is_bind() && hidden.mount("/data").terms.read_only);
+    assert!(!hidden.mount("/data").is_bind() && hidden.is_locked("/data"));
     for setting in ["other_mounts=as-is", "writable=/data"] {
-        assert!(
-            !case
-                .clone()
-                .set(setting)
-                .decide()
-                .mount("/data")
-                .terms
-                .read_only
-        );
+        assert!(!case.clone().set(setting).decide().is_locked("/data"));
     }
     let part = case.clone().set("writable=/data/cache").decide();
     assert_eq!(
@@ -235,13 +223,7 @@ fn hidden_wins_over_writable_and_pins_the_way_to_it() {
         (decided.access("/workspace/a/b/c"), decided.access("/opt/x")),
         (Hidden, Hidden)
     );
-    assert!(
-        decided
-            .mount("/workspace")
-            .terms
-            .pinned
-            .contains(&"a".into())
-    );
+    assert!(decided.planned("/workspace").pinned.contains(&"a".into()));
 }
 
 #[test]
@@ -251,15 +233,15 @@ fn a_path_is_beneath_a_mount_by_its_components_and_not_its_spelling() {
         .set("hidden=/workspace-x/a/b,/workspace/c/d,/workspace.y/e/f")
         .set("writable=/data-x/cache,/data/cache")
         .decide();
-    let pinned = &decided.mount("/workspace").terms.pinned;
+    let pinned = &decided.planned("/workspace").pinned;
     assert_eq!(*pinned, [".git", "c"].map(Path::new));
     assert_eq!(decided.access("/data/cache"), Writable);
 }
 
 #[test]
 fn deny_exec_masks_the_real_file_and_refuses_a_multi_call_binary() {
-    let hidden = docker().set("deny_exec=curl,absent").decide().policy.hidden;
-    assert_eq!(hidden, [Path::new("/usr/bin/curl")]);
+    let decided = docker().set("deny_exec=curl,absent").decide();
+    assert_eq!(decided.hidden(), ["/usr/bin/curl"]);
     docker()
         .set("deny_exec=wget")
         .is_refused_with("multi-call binary busybox");
@@ -276,7 +258,7 @@ fn hide_secrets_hides_credentials_and_other_ways_to_the_project() {
         (Hidden, Hidden)
     );
     let decided = case.set("ephemeral=true").set("writable=/src").decide();
-    assert!(decided.mount("/workspace").terms.overlay);
+    assert!(decided.planned("/workspace").overlay);
     assert_eq!(
         (decided.access("/root/.ssh"), decided.access("/src")),
         (ReadOnly, ReadOnly)
@@ -292,5 +274,5 @@ fn hide_secrets_hides_credentials_and_other_ways_to_the_project() {
     docker().set("hide_secrets=true").decide();
     let home = workspace().mount("/home/me/agent-home", "/root");
     let decided = home.set("hide_secrets=true").decide();
-    assert_eq!(decided.mount("/root").terms.pinned, [Path::new(".config")]);
+    assert_eq!(decided.planned("/root").pinned, [Path::new(".config")]);
 }

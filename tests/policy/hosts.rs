@@ -1,6 +1,6 @@
 //! What depends on the host's kernel, its AppArmor and its filesystems.
 
-use construct_runc::policy::browser::Obstacle;
+use construct_runc::plan::browser::Obstacle;
 use construct_runc::spec::items;
 use construct_runc::support::apparmor::{Examined, StandIn};
 use construct_runc::support::kernel::KernelVersion;
@@ -14,6 +14,7 @@ fn under(denies_namespaces: bool, is_stock: bool) -> Case {
         is_stock,
     };
     workspace()
+        .user(OWNER)
         .on(|host| host.apparmor = Some(examined))
         .edit(|spec| spec["process"]["apparmorProfile"] = "docker-default".into())
 }
@@ -26,20 +27,18 @@ fn apparmor(decided: &Decided) -> &str {
 fn an_apparmor_profile_is_replaced_only_if_it_is_stock_and_in_the_way() {
     let replaced = under(true, true).decide();
     assert_eq!(apparmor(&replaced), "construct-runc");
-    assert_eq!(replaced.policy.apparmor, Some(StandIn::WithNamespaces));
+    assert_eq!(replaced.plan.apparmor, Some(StandIn::WithNamespaces));
     assert_eq!(
         apparmor(&under(false, true).profile("nested").decide()),
         "construct-runc-nested"
     );
-    for case in [
-        under(false, true),
-        under(false, false),
-        under(true, true).profile("strict"),
-    ] {
+    for case in [under(false, true), under(false, false)] {
         let decided = case.decide();
         assert_eq!(apparmor(&decided), "docker-default");
-        assert_eq!(decided.policy.browser_obstacles, Some(Vec::new()));
+        assert_eq!(decided.plan.browser_obstacles, Some(Vec::new()));
     }
+    let strict = under(true, true).profile("strict").decide();
+    assert_eq!(apparmor(&strict), "docker-default");
 }
 
 #[test]
@@ -49,7 +48,7 @@ fn an_administrators_apparmor_profile_stays_and_is_named() {
     let obstacle = Obstacle::AppArmor {
         profile: "docker-default".into(),
     };
-    assert_eq!(decided.policy.browser_obstacles, Some(vec![obstacle]));
+    assert_eq!(decided.plan.browser_obstacles, Some(vec![obstacle]));
 
     let nested = under(false, false).profile("nested").decide();
     assert_eq!(apparmor(&nested), "docker-default");
@@ -58,17 +57,19 @@ fn an_administrators_apparmor_profile_stays_and_is_named() {
 
 #[test]
 fn on_ubuntu_a_container_without_a_profile_gets_no_browser() {
-    let case = workspace().on(|host| host.restricts_unconfined = true);
+    let case = workspace()
+        .user(OWNER)
+        .on(|host| host.restricts_unconfined = true);
     let decided = case
         .edit(|spec| spec["process"]["apparmorProfile"] = "unconfined".into())
         .decide();
     let obstacle = Obstacle::NoAppArmorProfile { is_asked_for: true };
-    assert_eq!(decided.policy.browser_obstacles, Some(vec![obstacle]));
+    assert_eq!(decided.plan.browser_obstacles, Some(vec![obstacle]));
 }
 
 #[test]
 fn openat2_stays_closed_where_a_write_may_leave_the_setuid_bit() {
-    let clears = |case: Case| case.decide().policy.writes_clear_setuid;
+    let clears = |case: Case| case.decide().plan.seccomp.writes_clear_setuid;
     let remote_data = |case: Case| {
         case.on(|host| host.remote.push(DATA.into()))
             .mount(DATA, "/data")
@@ -91,7 +92,7 @@ fn landlock_leaves_reading_alone_only_for_a_foreign_image_on_an_old_kernel() {
         });
         let case = case
             .edit(|spec| spec["process"]["args"] = ["/sbin/docker-init", "--", "server"].into());
-        case.decide().policy.landlock.ignores_reading
+        case.decide().plan.landlock.ignores_reading
     };
     assert!(ignores_reading(KernelVersion(6, 8), &["/bin/sh"]));
     assert!(ignores_reading(KernelVersion(6, 1), &["/usr/bin/server"]));

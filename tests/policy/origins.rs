@@ -1,7 +1,7 @@
 //! Telling volumes, inits and drivers from the host's files, in the shapes that engines give them.
 
+use construct_runc::plan::{Access, Origin};
 use construct_runc::policy::facts::Kind;
-use construct_runc::policy::{Access, Origin};
 use serde_json::json;
 
 use crate::support::*;
@@ -113,7 +113,7 @@ fn strict_keeps_an_init_of_any_name() {
         .edit(|spec| spec["process"]["args"] = json!(["/run/reaper", "--", "sh"]))
         .decide();
     assert_eq!(decided.access("/run/reaper"), Access::ReadOnly);
-    assert_eq!(decided.policy.notices, [""; 0]);
+    assert_eq!(decided.plan.notices, [""; 0]);
 }
 
 #[test]

@@ -1,8 +1,7 @@
 //! Capabilities, namespaces, Landlock and each process's own terms.
 
-use std::path::Path;
-
-use construct_runc::policy::Access::{ReadOnly, Writable};
+use construct_runc::plan::Access::{ReadOnly, Writable};
+use construct_runc::plan::Action;
 use construct_runc::spec::{Namespace, items};
 use oci_spec::runtime::LinuxNamespaceType::Ipc;
 use serde_json::json;
@@ -23,7 +22,7 @@ fn an_ordinary_container_has_no_capability_and_no_notice() {
         assert_eq!(sets[set], json!([]), "{set}");
     }
     assert_eq!(decided.process.no_new_privileges(), Some(true));
-    assert_eq!(decided.policy.notices, [""; 0]);
+    assert_eq!(decided.plan.notices, [""; 0]);
 }
 
 #[test]
@@ -48,11 +47,10 @@ fn a_capability_needs_both_the_engine_and_the_setting() {
 #[test]
 fn net_admin_is_refused_unless_some_firewall_will_work() {
     let asked = workspace().grant("CAP_NET_ADMIN");
-    let kept = asked.clone().set("capabilities=NET_ADMIN");
-    let working = kept.clone().on(|host| host.admits_netfilter = true);
+    let working = asked.clone().set("capabilities=NET_ADMIN");
     for case in [
         &asked,
-        &kept,
+        &working.clone().set("seccomp=/no-sockets.json"),
         &working.clone().user(1000),
         &working.clone().set("blocked_ips=192.0.2.1"),
     ] {
@@ -99,16 +97,16 @@ fn the_hosts_ipc_namespace_and_shared_memory_become_private() {
 fn only_a_network_namespace_other_than_the_hosts_gets_sysctls() {
     let own = workspace().edit(|spec| spec["linux"]["sysctl"] = json!({}));
     let decided = own.decide();
-    assert_eq!(decided.policy.optional_sysctls.len(), 2);
-    assert!(!decided.policy.landlock.abstract_sockets);
+    assert_eq!(decided.plan.optional_sysctls.len(), 2);
+    assert!(!decided.plan.landlock.abstract_sockets);
     for (abi, is_scoped) in [(5, false), (6, true)] {
         let decided = own
             .clone()
             .without_namespace("network")
             .on(|host| host.landlock_abi = abi)
             .decide();
-        assert_eq!(decided.policy.optional_sysctls, []);
-        assert_eq!(decided.policy.landlock.abstract_sockets, is_scoped);
+        assert_eq!(decided.plan.optional_sysctls, []);
+        assert_eq!(decided.plan.landlock.abstract_sockets, is_scoped);
     }
 }
 
@@ -129,10 +127,7 @@ fn the_kernels_interfaces_are_closed_even_if_the_engine_leaves_them_open() {
     assert!(items(decided.config.linux.masked_paths()).contains(&"/proc/kcore".into()));
     assert!(items(decided.config.linux.readonly_paths()).contains(&"/proc/sys".into()));
     for kind in kinds {
-        assert!(
-            decided.mount(&format!("/mnt/{kind}")).terms.read_only,
-            "{kind}"
-        );
+        assert!(decided.is_locked(&format!("/mnt/{kind}")), "{kind}");
     }
 }
 
@@ -143,14 +138,14 @@ fn without_landlock_a_container_is_refused_unless_the_setting_allows_it() {
         case.is_refused_with("landlock = \"best-effort\"");
         let decided = case.clone().set("landlock=best-effort").decide();
         decided.has_one_notice("only mounts confine");
-        assert!(!decided.policy.landlock.files);
-        assert_eq!(case.set("landlock=off").decide().policy.notices, [""; 0]);
+        assert!(!decided.plan.landlock.files);
+        assert_eq!(case.set("landlock=off").decide().plan.notices, [""; 0]);
     }
     assert!(
         workspace()
             .on(|host| host.landlock_abi = 2)
             .decide()
-            .policy
+            .plan
             .landlock
             .files
     );
@@ -180,7 +175,10 @@ fn a_home_that_cannot_be_used_is_replaced_by_a_scratch_one() {
     ] {
         let decided = case.clone().env(&format!("HOME={home}")).decide();
         assert_eq!(decided.variable("HOME"), Some("/home/uid-0"), "{home}");
-        assert!(decided.terms.home_is_scratch);
+        assert_eq!(
+            decided.paths(|it| *it == Action::Home { creates: true }),
+            ["/home/uid-0"]
+        );
     }
     for home in ["/root", "/opt/home", "/tmp/home", "/volume"] {
         assert_eq!(
@@ -192,8 +190,11 @@ fn a_home_that_cannot_be_used_is_replaced_by_a_scratch_one() {
         );
     }
     assert_eq!(
-        docker().user(1000).decide().terms.home.unwrap(),
-        Path::new("/home/dev")
+        docker()
+            .user(1000)
+            .decide()
+            .paths(|it| *it == Action::Home { creates: false }),
+        ["/home/dev"]
     );
     assert_eq!(
         docker().user(5000).decide().variable("HOME"),
@@ -207,7 +208,7 @@ fn the_environment_can_hide_and_cannot_loosen() {
         .env("CONSTRUCT_IMAGE=writable")
         .env("CONSTRUCT_PROFILE=off");
     let decided = case.env("CONSTRUCT_HIDDEN=/a, /b/../c").decide();
-    assert_eq!(decided.terms.hidden, ["/a", "/c"].map(Path::new));
+    assert_eq!(decided.hidden(), ["/a", "/c"]);
     assert_eq!(
         (decided.access("/etc"), decided.access("/workspace")),
         (ReadOnly, Writable)

@@ -1,6 +1,6 @@
 //! The project root, its owner and its git directory.
 
-use construct_runc::policy::Access::{Hidden, ReadOnly, Writable};
+use construct_runc::plan::Access::{Hidden, ReadOnly, Writable};
 use construct_runc::policy::facts::Kind;
 use serde_json::json;
 
@@ -51,7 +51,7 @@ fn in_a_broad_mount_the_outermost_work_tree_or_the_working_directory() {
     let decided = home.clone().cwd("/host/project/src").decide();
     assert_eq!(decided.project(), Some("/host/project"));
     assert_eq!(decided.access("/host/.ssh"), Hidden);
-    assert!(!decided.mount("/host").is_bind() && decided.mount("/host").terms.read_only);
+    assert!(!decided.mount("/host").is_bind() && decided.is_locked("/host"));
     assert_eq!(
         home.clone().cwd("/host/data/cache").decide().project(),
         Some("/host/data/cache")
@@ -165,9 +165,9 @@ fn a_project_that_cannot_be_written_gets_a_notice_with_the_remedy() {
         .on(|host| host.is_real_root = false)
         .decide()
         .has_one_notice("--userns=keep-id");
-    assert_eq!(workspace().user(OWNER).decide().policy.notices, [""; 0]);
+    assert_eq!(workspace().user(OWNER).decide().plan.notices, [""; 0]);
     assert_eq!(
-        workspace().profile("service").decide().policy.notices,
+        workspace().profile("service").decide().plan.notices,
         [""; 0]
     );
 }
@@ -195,8 +195,7 @@ fn gits_control_files_are_read_only_through_every_mount() {
     assert_eq!(decided.access("/workspace/.git/objects"), Writable);
     assert!(
         decided
-            .mount("/workspace")
-            .terms
+            .planned("/workspace")
             .pinned
             .contains(&".git".into())
     );

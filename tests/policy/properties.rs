@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
-use construct_runc::policy::{Access, Origin, granted_capabilities};
+use construct_runc::plan::seccomp::ProfileName::{Chrome, Nested, Strict};
+use construct_runc::plan::{Access, Origin};
+use construct_runc::policy::granted_capabilities;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -191,34 +193,17 @@ fn probes() -> impl Iterator<Item = PathBuf> {
 
 /// What reaches the host: a write to an overlay does not.
 fn access(decided: &Decided, path: &Path) -> Access {
-    let mount = decided
-        .config
-        .mounts
-        .iter()
-        .rfind(|mount| path.starts_with(&mount.destination));
-    match decided.policy.place_of(path).unwrap().access {
-        _ if decided
-            .policy
-            .hidden
-            .iter()
-            .any(|hidden| path.starts_with(hidden)) =>
-        {
-            Access::Hidden
+    let step = decided.plan.step_for(path).unwrap();
+    match step.place.access {
+        Access::Writable if step.action.mount().is_some_and(|mount| mount.overlay) => {
+            Access::ReadOnly
         }
-        _ if decided.policy.settings.hides_git_dir()
-            && decided.policy.project.iter().any(|project| {
-                project.source.is_some() && path.starts_with(project.path.join(".git"))
-            }) =>
-        {
-            Access::Hidden
-        }
-        Access::Writable if mount.is_some_and(|mount| mount.terms.overlay) => Access::ReadOnly,
         other => other,
     }
 }
 
 fn reaches(decided: &Decided, host: &str) -> bool {
-    let rules = decided.policy.settings.network_rules().unwrap();
+    let rules = decided.plan.network.as_ref();
     rules.is_none_or(|rules| rules.why(host).unwrap().allowed)
 }
 
@@ -250,19 +235,16 @@ fn no_untrusted_annotation_makes_a_policy_looser() {
                     .iter()
                     .all(|held| old.capabilities().contains(held))
             );
-            prop_assert!(new.policy.landlock.files >= old.policy.landlock.files);
-            let (new, old) = (&new.policy.settings, &old.policy.settings);
+            prop_assert!(new.plan.landlock.files >= old.plan.landlock.files);
+            let (new, old) = (&new.settings, &old.settings);
             prop_assert!(
                 new.setuid_files <= old.setuid_files && new.hide_secrets >= old.hide_secrets
             );
             prop_assert!(new.map_owner <= old.map_owner && !new.trust_annotations);
-            let seccomp = (old.seccomp.as_str(), new.seccomp.as_str());
+            let seccomp = (&old.seccomp, &new.seccomp);
             prop_assert!(
                 seccomp.0 == seccomp.1
-                    || matches!(
-                        seccomp,
-                        ("nested", "chrome" | "strict") | ("chrome", "strict")
-                    )
+                    || matches!(seccomp, (Nested, Chrome | Strict) | (Chrome, Strict))
             );
             Ok(true)
         },
@@ -285,7 +267,7 @@ fn no_setting_gives_a_capability_or_a_writable_host_mount_that_the_engine_withhe
                     .all(|held| granted.contains(held))
             );
             let binds = decided.config.mounts.iter().filter(|mount| mount.is_bind());
-            for mount in binds.filter(|mount| !mount.is_read_only() && !mount.terms.read_only) {
+            for mount in binds.filter(|mount| !mount.is_read_only()) {
                 let asked = decided
                     .asked
                     .mounts
@@ -299,32 +281,11 @@ fn no_setting_gives_a_capability_or_a_writable_host_mount_that_the_engine_withhe
                 prop_assert!(is_within, "{}", mount.destination.display());
             }
             // `explain` prints the places, so they must say what the mounts do.
-            for place in decided
-                .policy
-                .places
-                .iter()
-                .filter(|place| matches!(place.origin, Origin::Host | Origin::Volume))
-            {
-                let mount = decided
-                    .config
-                    .mounts
-                    .iter()
-                    .rfind(|mount| place.path.starts_with(&mount.destination));
-                let is_open = mount.is_some_and(|mount| {
-                    let is_protected = mount
-                        .terms
-                        .protected
-                        .iter()
-                        .any(|path| place.path.starts_with(mount.destination.join(path)));
-                    mount.is_bind()
-                        && !(mount.is_read_only() || mount.terms.read_only || is_protected)
-                });
-                let said = decided.policy.place_of(&place.path).unwrap().access;
-                prop_assert!(
-                    said == Access::Hidden || is_open == (said == Access::Writable),
-                    "{}",
-                    place.path.display()
-                );
+            for (mount, _, place) in decided.whole.mounts() {
+                if matches!(place.origin, Origin::Host | Origin::Volume) {
+                    let is_open = mount.is_bind() && !mount.is_read_only();
+                    prop_assert_eq!(is_open, place.access == Access::Writable, "{:?}", place);
+                }
             }
             Ok(true)
         },

@@ -1,26 +1,20 @@
 //! Snapshots of the whole decision, on what real engines sent.
 
 use construct_runc::inspect::summary::Summary;
+use construct_runc::plan::{Access, Action, MountPlan, Place};
 use construct_runc::spec::Mount;
 
 use crate::support::{Case, DATA, Decided, fixture};
 
-fn terms(mount: &Mount) -> Option<String> {
-    let terms = &mount.terms;
+fn terms(mount: &Mount, planned: &MountPlan, place: &Place) -> Option<String> {
     let mut words = Vec::new();
-    words.extend(terms.read_only.then(|| "read-only".to_owned()));
-    words.extend(terms.owner_mapped.then(|| "owner mapped".to_owned()));
+    words.extend((place.access != Access::Writable).then(|| "read-only".to_owned()));
+    words.extend(planned.owner_mapped.then(|| "owner mapped".to_owned()));
     words.extend(
-        terms
+        planned
             .pinned
             .iter()
             .map(|path| format!("pins {}", path.display())),
-    );
-    words.extend(
-        terms
-            .protected
-            .iter()
-            .map(|path| format!("protects {}", path.display())),
     );
     let kind = if mount.is_bind() {
         "bind"
@@ -41,25 +35,23 @@ fn rendered(case: &Case) -> String {
         Ok(decided) => decided,
         Err(refusal) => return format!("refused: {refusal:#}"),
     };
-    let Decided {
-        policy, process, ..
-    } = &decided;
+    let Decided { plan, process, .. } = &decided;
     format!(
         "{}\n\nMounts\n{}\nProcess\n  capabilities: {:?}\n  no-new-privileges: {:?}\n  HOME: {:?}\n  \
-         TAR_OPTIONS: {:?}\n  sysctls: {:?}\n  unlocked: {:?}",
-        Summary::new(policy, &decided.terms).text(),
+         TAR_OPTIONS: {:?}\n  sysctls: {:?}\n  unlocked: {:?}\n  protected: {:?}",
+        Summary::new(plan, None, &decided.settings).text(),
         decided
-            .config
-            .mounts
-            .iter()
-            .filter_map(terms)
+            .whole
+            .mounts()
+            .filter_map(|(mount, planned, place)| terms(mount, planned, place))
             .collect::<String>(),
         decided.capabilities(),
         process.no_new_privileges(),
         decided.variable("HOME"),
         decided.variable("TAR_OPTIONS"),
-        policy.optional_sysctls,
-        policy.unlocked,
+        plan.optional_sysctls,
+        decided.paths(|action| matches!(action, Action::Unlock { .. })),
+        decided.paths(|action| *action == Action::Protect),
     )
 }
 
@@ -111,10 +103,12 @@ fn a_privileged_exec_gets_no_more_than_the_container() {
     for (profile, expected) in [("agent", 0), ("service", 8)] {
         let case = Case::real("docker26-workspace").profile(profile);
         let json = fixture("docker26-exec-privileged.process").to_string();
-        let mut process = construct_runc::spec::lenient::parse(json.as_bytes()).unwrap();
+        let process = construct_runc::spec::lenient::parse(json.as_bytes()).unwrap();
         assert!(construct_runc::policy::granted_capabilities(&process).len() >= 38);
         let decided = case.decide();
-        decided.policy.confine(&mut process, &case.host).unwrap();
+        let process = construct_runc::policy::plan_exec(&decided.whole, process, &[], &case.host)
+            .unwrap()
+            .process;
         let decided = Decided { process, ..decided };
         assert_eq!(decided.capabilities().len(), expected);
         assert_eq!(decided.process.no_new_privileges(), Some(true));

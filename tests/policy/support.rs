@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use construct_runc::plan::{Access, Action, Confinement, MountPlan, Place, Plan};
 use construct_runc::policy::facts::Kind;
-use construct_runc::policy::{self, Access, Place, Policy, ProcessTerms};
-use construct_runc::settings::{self, Choice, ConfigFile};
+use construct_runc::settings::{self, Choice, ConfigFile, Settings};
 use construct_runc::spec::{self, Config, Mount};
+use construct_runc::{policy, protect};
 use oci_spec::runtime::Process;
 use serde_json::{Value, json};
 
@@ -29,9 +30,10 @@ pub struct Case {
 pub struct Decided {
     pub asked: Config,
     pub config: Config,
-    pub policy: Policy,
+    pub plan: Confinement,
+    pub settings: Settings,
     pub process: Process,
-    pub terms: ProcessTerms,
+    pub whole: Plan,
 }
 
 /// `docker run IMAGE`.
@@ -183,16 +185,21 @@ impl Case {
             assignments: &self.assignments,
         };
         let settings = settings::resolve(&ConfigFile::default(), &choice, &asked.annotations)?;
-        let mut config = asked.clone();
-        let policy = policy::decide(&mut config, settings.context("not hardened")?, &self.host)?;
-        let mut process = config.process.clone();
-        let terms = policy.confine(&mut process, &self.host)?;
+        let settings = settings.context("not hardened")?;
+        let (whole, first) = policy::decide(
+            asked.clone(),
+            Some(settings.clone()),
+            None,
+            &protect::rules(&self.host),
+            &self.host,
+        )?;
         Ok(Decided {
             asked,
-            config,
-            policy,
-            process,
-            terms,
+            config: whole.spec.clone(),
+            plan: whole.confinement.clone(),
+            settings,
+            process: first.process,
+            whole,
         })
     }
 
@@ -210,7 +217,7 @@ impl Case {
 
 impl Decided {
     pub fn place(&self, path: &str) -> &Place {
-        self.policy.place_of(Path::new(path)).unwrap()
+        &self.plan.step_for(Path::new(path)).unwrap().place
     }
 
     pub fn access(&self, path: &str) -> Access {
@@ -225,8 +232,45 @@ impl Decided {
             .unwrap()
     }
 
+    pub fn planned(&self, destination: &str) -> &MountPlan {
+        self.whole
+            .mounts()
+            .rfind(|(mount, ..)| mount.destination == Path::new(destination))
+            .unwrap()
+            .1
+    }
+
+    /// Whether the runtime will make the mount read-only.
+    pub fn is_locked(&self, destination: &str) -> bool {
+        let (mount, _, place) = self
+            .whole
+            .mounts()
+            .rfind(|(mount, ..)| mount.destination == Path::new(destination))
+            .unwrap();
+        if mount.is_bind() {
+            mount.is_read_only()
+        } else {
+            place.access != Access::Writable
+        }
+    }
+
+    pub fn paths(&self, is_wanted: fn(&Action) -> bool) -> Vec<&str> {
+        let steps = self
+            .plan
+            .steps
+            .iter()
+            .filter(|step| is_wanted(&step.action));
+        steps
+            .map(|step| step.place.path.to_str().unwrap())
+            .collect()
+    }
+
+    pub fn hidden(&self) -> Vec<&str> {
+        self.paths(|action| matches!(action, Action::Hide { .. }))
+    }
+
     pub fn project(&self) -> Option<&str> {
-        self.policy.project.as_ref()?.path.to_str()
+        self.plan.project.as_ref()?.path.to_str()
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
@@ -242,7 +286,7 @@ impl Decided {
 
     #[track_caller]
     pub fn has_one_notice(&self, words: &str) {
-        let notices = &self.policy.notices;
+        let notices = &self.plan.notices;
         assert!(
             matches!(&notices[..], [only] if only.contains(words)),
             "{notices:?}"

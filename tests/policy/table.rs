@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use construct_runc::plan::git::GitScan;
+use construct_runc::plan::seccomp::Profile;
 use construct_runc::policy::Host;
-use construct_runc::policy::facts::{GitScan, ImageFile, Kind, Source};
+use construct_runc::policy::facts::{ImageFile, Kind, Source};
+use construct_runc::protect::git::rule::Repositories;
 use construct_runc::support::apparmor::Examined;
 use construct_runc::support::elf::Architecture;
 use construct_runc::support::files::{self, FileId};
@@ -34,7 +37,6 @@ pub struct Table {
     pub restricts_unconfined: bool,
     pub landlock_abi: i32,
     pub is_real_root: bool,
-    pub admits_netfilter: bool,
 }
 
 impl Table {
@@ -104,7 +106,6 @@ impl Table {
             restricts_unconfined: false,
             landlock_abi: 7,
             is_real_root: true,
-            admits_netfilter: false,
         };
         for path in ["/", "/etc", "/run", HOME] {
             host.add(path, Kind::Directory).broad = Some(format!("the host's {path}"));
@@ -131,6 +132,10 @@ impl Table {
             "/",
             "/app",
             "/etc",
+            "/go",
+            "/run",
+            "/usr/local/cargo",
+            "/var/tmp",
             "/home",
             "/home/dev",
             "/opt/home",
@@ -210,32 +215,9 @@ impl Host for Table {
         self.apparmor
     }
 
-    fn scan_git(&self, boundary: &Path, starts: &[PathBuf], _: &[PathBuf]) -> Result<GitScan> {
-        let mut scan = GitScan {
-            boundary: boundary.into(),
-            starts: starts.into(),
-            ..GitScan::default()
-        };
-        for found in starts.iter().filter_map(|start| self.files.get(start)) {
-            if found.kind == Kind::Directory {
-                scan.approaches.insert(found.path.clone());
-                scan.controls
-                    .extend(["config", "hooks"].map(|name| found.path.join(name)));
-            } else {
-                scan.controls.insert(found.path.clone());
-            }
-        }
-        Ok(scan)
-    }
-
-    fn git_hook_paths(&self, _: &Source) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    fn first_line(&self, directory: &Source, relative: &Path) -> Option<String> {
-        self.lines
-            .get(&self.beneath(directory, relative)?.path)
-            .cloned()
+    fn seccomp_file(&self, _: &Path) -> Result<Profile> {
+        let no_sockets = r#"{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["socket"], "action": "SCMP_ACT_ERRNO"}]}"#;
+        Profile::parse(no_sockets.as_bytes())
     }
 
     fn image_file(&self, path: &Path) -> Option<ImageFile> {
@@ -258,7 +240,41 @@ impl Host for Table {
         self.is_real_root
     }
 
-    fn seccomp_admits_netfilter(&self) -> bool {
-        self.admits_netfilter
+    fn audits(&self) -> bool {
+        false
+    }
+
+    fn ensure_certain(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Repositories for Table {
+    fn scan(&self, boundary: &Path, starts: &[PathBuf], _: &[PathBuf]) -> Result<GitScan> {
+        let mut scan = GitScan {
+            boundary: boundary.into(),
+            starts: starts.into(),
+            ..GitScan::default()
+        };
+        for found in starts.iter().filter_map(|start| self.files.get(start)) {
+            if found.kind == Kind::Directory {
+                scan.approaches.insert(found.path.clone());
+                scan.controls
+                    .extend(["config", "hooks"].map(|name| found.path.join(name)));
+            } else {
+                scan.controls.insert(found.path.clone());
+            }
+        }
+        Ok(scan)
+    }
+
+    fn hook_paths(&self, _: &Source) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn first_line(&self, directory: &Source, relative: &Path) -> Option<String> {
+        self.lines
+            .get(&self.beneath(directory, relative)?.path)
+            .cloned()
     }
 }

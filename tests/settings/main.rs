@@ -244,7 +244,7 @@ fn an_annotation_picks_a_tighter_profile_and_never_off() {
         }
         .settings();
         assert_eq!(
-            (settings.seccomp.as_str(), settings.hidden.len()),
+            (settings.seccomp.to_string().as_str(), settings.hidden.len()),
             ("strict", 1)
         );
     }

@@ -4,9 +4,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::cli::options::Global;
-use crate::runtime::parent::{self, Attachment, Created, Request};
+use crate::runtime::parent::{self, Attachment, CreateOptions, Created};
 use crate::runtime::state::validate_id;
-use crate::spec::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,26 +35,12 @@ pub fn create(args: &Args, global: &Global, detach: bool) -> Result<Created> {
     if global.systemd_cgroup {
         crate::runtime::cgroup::greet_systemd(global.rootless_cgroup());
     }
-    let mut config = Config::load(&args.bundle)?;
-    let settings = global.settings(&config.annotations)?;
-    log::debug!(
-        "create {} under the profile {}",
-        args.id,
-        settings
-            .as_ref()
-            .map_or("off", |settings| &settings.profile)
-    );
-    let hardening = global.harden(&mut config, settings)?;
-    let request = Request {
-        id: &args.id,
-        root: &global.root(),
-        attachment: &args.attachment,
-        detach,
-        systemd_cgroup: global.systemd_cgroup,
-        rootless_cgroup: global.rootless_cgroup(),
+    log::debug!("create {}", args.id);
+    let (plan, first) = global.plan_bundle(&args.bundle, Some(&args.id))?;
+    let options = CreateOptions {
         no_pivot: args.no_pivot,
         no_new_keyring: args.no_new_keyring,
-        is_sandbox: false,
+        ..global.create_options(&args.id, &args.attachment, detach)
     };
-    parent::create(&request, config, hardening)
+    parent::create(&options, &plan, first)
 }

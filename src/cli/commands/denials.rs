@@ -6,10 +6,11 @@ use anyhow::{Result, bail, ensure};
 
 use super::print;
 use crate::cli::options::Global;
-use crate::inspect::audit::{History, Listener, Mark, Tally};
+use crate::inspect::audit::{History, Listener, Tally};
 use crate::inspect::denials::{self, Denial};
 use crate::inspect::{Subject, json};
 use crate::protect::network;
+use crate::runtime::state::audit::Mark;
 use crate::runtime::state::{Status, report};
 use crate::settings::ConfigFile;
 use crate::support::logging;
@@ -46,7 +47,7 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
         .then(|| Listener::open(PAUSE))
         .transpose()?;
     let mut caveats = match silence {
-        Some(cause) if subject.policy.settings.network_rules()?.is_none() => {
+        Some(cause) if subject.plan.network.is_none() => {
             bail!("{cause}; `why` tells what is allowed")
         }
         Some(cause) => vec![cause],

@@ -5,9 +5,11 @@ use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::{Capabilities, Capability, LinuxCapabilities, Process};
 
 use crate::cli::options::Global;
-use crate::runtime::parent::{self, Attachment, ExecRequest};
+use crate::policy::host::Machine;
+use crate::runtime::parent::{self, Attachment, ExecOptions};
 use crate::runtime::state::{Container, Status};
 use crate::spec::{self, items};
+use crate::{policy, protect};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,22 +76,26 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
         }
         _ => {}
     }
-    let config = container.config()?;
+    let plan = container.plan()?;
     let process = match &args.process {
         Some(path) => spec::process::load(path)?,
         None => args.adapt(
-            config.process.clone(),
+            plan.spec.process.clone(),
             command.strip_prefix(&["--".to_owned()]).unwrap_or(command),
         )?,
     };
     log::debug!("exec in {id}");
-    let request = ExecRequest {
-        process,
+    let init = container
+        .running()?
+        .context("cannot exec in a stopped container")?;
+    let machine = Machine::with_root(init.root()?);
+    let own = policy::plan_exec(&plan, process, &protect::rules(&machine), &machine)?;
+    let options = ExecOptions {
         attachment: &args.attachment,
         detach: args.detach,
         sub_cgroups: &args.cgroup,
     };
-    match parent::exec(&container, &config, request)? {
+    match parent::exec(&container, &init, &plan, &own, options)? {
         (process, Some(foreground)) => foreground.attend(&process, || ()).map(ExitCode::from),
         (_, None) => Ok(ExitCode::SUCCESS),
     }

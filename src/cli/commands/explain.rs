@@ -1,14 +1,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::print;
 use crate::cli::options::Global;
 use crate::inspect::summary::Summary;
 use crate::inspect::{Subject, json};
-use crate::plan::ProcessPlan;
-use crate::spec::Config;
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,12 +34,6 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
         let subject = Subject::find(&global.root(), args.id.as_deref().unwrap_or_default())?;
         return show(Summary::of(&subject));
     };
-    let mut config = Config::load(bundle)?;
-    let settings = global.settings(&config.annotations)?;
-    let hardening = global.harden(&mut config, settings)?;
-    let (plan, hardening) = ProcessPlan::first(config.process.clone(), &config, hardening)?;
-    let hardening = hardening.context(
-        "under the profile off the spec applies as it is, so there is nothing to explain",
-    )?;
-    show(Summary::new(&hardening.policy, &plan.terms))
+    let plan = global.plan_bundle(bundle, None)?.0.confinement;
+    show(Summary::new(&plan, None, &Settings::of(&plan)?))
 }

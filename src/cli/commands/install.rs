@@ -6,7 +6,7 @@ use rustix::fs::Mode;
 
 use super::print;
 use crate::cli::options::Global;
-use crate::setup::install::{Change, Engine, NAMES, Plan, Site, Target};
+use crate::setup::install::{Change, Edits, Engine, NAMES, Site, Target};
 use crate::support::escape::printable;
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub fn run(Args { target, binary }: Args, global: &Global) -> Result<ExitCode> {
 }
 
 /// Shows or makes the changes. Returns whether it made any.
-pub fn carry_out(plan: &Plan, target: &Target, site: &Site, unchanged: &str) -> Result<bool> {
+pub fn carry_out(plan: &Edits, target: &Target, site: &Site, unchanged: &str) -> Result<bool> {
     let writes = !target.dry_run && !plan.changes.is_empty();
     if writes {
         plan.changes.iter().try_for_each(Change::check_access)?;

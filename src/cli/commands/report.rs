@@ -6,9 +6,10 @@ use super::print;
 use crate::cli::options::Global;
 use crate::inspect::summary::{Report, time};
 use crate::inspect::{Subject, json};
-use crate::policy::Policy;
+use crate::plan::Confinement;
 use crate::protect::ephemeral::short_id;
 use crate::runtime::state::report::Record;
+use crate::settings::Settings;
 use crate::support::table::table;
 
 const LISTED: usize = 20;
@@ -38,8 +39,9 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
 fn list() -> Result<ExitCode> {
     let mut rows = vec![["ID", "DELETED", "PROFILE", "PROJECT", "TO LOOK AT"].map(String::from)];
     for record in Record::latest(LISTED)? {
-        let policy: Policy = serde_json::from_str(record.policy.get())?;
-        let project = policy
+        let plan: Confinement = serde_json::from_str(record.plan.get())?;
+        let profile = Settings::of(&plan)?.profile;
+        let project = plan
             .project
             .map(|project| project.source.unwrap_or(project.path));
         let findings = [
@@ -48,7 +50,7 @@ fn list() -> Result<ExitCode> {
                 "git control files",
             ),
             (!record.refused_network.is_empty(), "refused hosts"),
-            (!policy.notices.is_empty(), "notices"),
+            (!plan.notices.is_empty(), "notices"),
         ];
         let findings: Vec<&str> = findings
             .iter()
@@ -57,7 +59,7 @@ fn list() -> Result<ExitCode> {
         rows.push([
             short_id(&record.id).to_owned(),
             record.deleted.map(time).unwrap_or_default(),
-            policy.settings.profile,
+            profile,
             project.unwrap_or_default().display().to_string(),
             findings.join(", "),
         ]);

@@ -1,13 +1,15 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::cli::options::Global;
 use crate::runtime::criu;
-use crate::runtime::parent::{self, Attachment, Created, Request};
+use crate::runtime::parent::{self, Attachment, Created};
 use crate::runtime::state::validate_id;
-use crate::spec::Config;
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,29 +46,18 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     if !args.detach && !no_subreaper {
         nix::sys::prctl::set_child_subreaper(true)?;
     }
-    let mut config = Config::load(&args.bundle)?;
-    let settings = global.settings(&config.annotations)?;
-    let hardening = global.harden(&mut config, settings)?;
-    let request = Request {
-        id: &args.id,
-        root: &global.root(),
-        attachment: &Attachment {
-            console_socket: args.console_socket,
-            pid_file: args.pid_file,
-            ..Attachment::default()
-        },
-        detach: args.detach,
-        systemd_cgroup: global.systemd_cgroup,
-        rootless_cgroup: global.rootless_cgroup(),
-        no_pivot: args.no_pivot,
-        no_new_keyring: false,
-        is_sandbox: false,
+    let (plan, first) = global.plan_bundle(&args.bundle, Some(&args.id))?;
+    let attachment = Attachment {
+        console_socket: args.console_socket,
+        pid_file: args.pid_file,
+        ..Attachment::default()
     };
+    let options = global.create_options(&args.id, &attachment, args.detach);
     let Created {
         container,
         init,
         foreground,
-    } = criu::restore(&request, &args.restore, config, hardening)?;
+    } = criu::restore(&options, &args.restore, &plan, first, compare_settings)?;
     let Some(foreground) = foreground else {
         return Ok(ExitCode::SUCCESS);
     };
@@ -75,4 +66,29 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     // Another checkpoint, or `delete`, may have removed it meanwhile.
     parent::lock_and_destroy(container)?;
     status.map(ExitCode::from)
+}
+
+fn compare_settings(then: Option<&RawValue>, now: Option<&RawValue>) -> Result<()> {
+    let parse = |saved: Option<&RawValue>| saved.map(Settings::deserialize).transpose();
+    let (then, now) = match (parse(then)?, parse(now)?) {
+        (None, None) => return Ok(()),
+        (Some(then), Some(now)) => (then, now),
+        (Some(then), None) => bail!(
+            "the checkpoint was hardened by the profile {}, and would be restored with less; \
+             restore it under the same profile and settings",
+            then.profile
+        ),
+        (None, Some(now)) => bail!(
+            "the checkpoint's processes lack the hardening of the profile {}, and a restore \
+             cannot add it; restore them under --profile off",
+            now.profile
+        ),
+    };
+    if let Some(key) = now.loosens(&then) {
+        bail!("the setting {key} is looser than at the checkpoint; restore with the same settings");
+    }
+    if let Some(key) = then.loosens(&now) {
+        bail!("the setting {key} is tighter than at the checkpoint, and a restore cannot apply it");
+    }
+    Ok(())
 }

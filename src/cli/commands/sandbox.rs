@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::run::start_and_attend;
 use crate::cli::options::Global;
-use crate::runtime::parent::{self, Attachment, Request};
+use crate::runtime::parent::{self, Attachment, CreateOptions};
 use crate::setup::sandbox::Sandbox;
 use crate::spec;
 use crate::support::logging;
@@ -36,20 +36,14 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
         args.network == Network::Host,
         settings.as_mut(),
     )?;
-    let mut config = spec::Config::load(sandbox.bundle())?;
-    let hardening = global.harden(&mut config, settings)?;
-    let request = Request {
-        id: &sandbox.id,
-        root: &global.root(),
-        attachment: &Attachment::default(),
-        detach: false,
+    let (plan, first) = global.plan(spec::Config::load(sandbox.bundle())?, settings, None)?;
+    let attachment = Attachment::default();
+    let options = CreateOptions {
         systemd_cgroup: false,
-        rootless_cgroup: global.rootless_cgroup(),
-        no_pivot: false,
-        no_new_keyring: false,
         is_sandbox: true,
+        ..global.create_options(&sandbox.id, &attachment, false)
     };
-    let created = parent::create(&request, config, hardening)?;
+    let created = parent::create(&options, &plan, first)?;
     let overlay = created.container.state.overlay.clone();
     let status = start_and_attend(created, false);
     if overlay.is_some_and(|overlay| overlay.is_kept()) {

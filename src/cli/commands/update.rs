@@ -151,8 +151,8 @@ fn update_intel_rdt(container: &Container, args: &Args) -> Result<()> {
     if cache.or(bandwidth).is_none() {
         return Ok(());
     }
-    let mut config = container.config()?;
-    let rdt = config.linux.intel_rdt().clone();
+    let mut plan = container.plan()?;
+    let rdt = plan.spec.linux.intel_rdt().clone();
     let mut rdt = rdt.context("the container was created without linux.intelRdt")?;
     let class = spec::non_empty(rdt.clos_id()).unwrap_or(&args.id);
     let path = find_resctrl_mount_point()?.join(class).join("schemata");
@@ -166,6 +166,6 @@ fn update_intel_rdt(container: &Container, args: &Args) -> Result<()> {
     rdt.set_l3_cache_schema(None)
         .set_mem_bw_schema(None)
         .set_schemata(None);
-    config.linux.set_intel_rdt(Some(rdt));
-    container.save_plan(&config, container.hardening()?.as_ref())
+    plan.spec.linux.set_intel_rdt(Some(rdt));
+    container.save_plan(&plan)
 }

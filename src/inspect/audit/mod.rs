@@ -4,7 +4,6 @@ mod logs;
 mod netlink;
 mod record;
 
-pub use crate::runtime::state::audit::{Mark, is_on};
 pub use logs::History;
 pub use netlink::{Listener, Status, status};
 pub use record::{Record, Refused, Tally};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
-use super::Mark;
 use crate::plan::seccomp::Abi;
+use crate::runtime::state::audit::Mark;
 
 pub const SECCOMP: u16 = 1326;
 pub const LANDLOCK_ACCESS: u16 = 1423;

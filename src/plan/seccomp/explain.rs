@@ -4,7 +4,6 @@ use std::fmt;
 
 use anyhow::Result;
 use oci_spec::runtime::LinuxSeccomp;
-use serde::{Serialize, Serializer};
 
 use super::calls::{Abi, Call};
 use super::layers::Layers;
@@ -40,13 +39,7 @@ impl fmt::Display for Outcome {
     }
 }
 
-impl Serialize for Outcome {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Explanation {
     pub call: &'static str,
     /// What the container sees.
@@ -128,20 +121,19 @@ pub fn explain(
     Ok(Some(explanation))
 }
 
-/// The outcome on one line, then an indented line for each profile and each reason.
-impl fmt::Display for Explanation {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: {}", self.call, self.outcome)?;
-        if let Some(engine) = &self.engine {
-            write!(f, "\n  the engine's profile: {engine}")?;
-        } else if self.lifted {
-            write!(f, "\n  the engine's profile: it leaves this call to ours")?;
-        }
-        if let Some(ours) = &self.ours {
-            write!(f, "\n  construct-runc's profile: {ours}")?;
-        }
-        self.reasons
+impl Explanation {
+    /// A line for each profile, then an indented one for each reason.
+    pub fn lines(&self) -> Vec<String> {
+        let engine = match &self.engine {
+            None if self.lifted => Some("it leaves this call to ours".into()),
+            outcome => outcome.as_ref().map(Outcome::to_string),
+        };
+        let engine = engine.map(|outcome| format!("the engine's profile: {outcome}"));
+        let ours = self
+            .ours
             .iter()
-            .try_for_each(|reason| write!(f, "\n    {reason}"))
+            .map(|outcome| format!("construct-runc's profile: {outcome}"));
+        let reasons = self.reasons.iter().map(|reason| format!("  {reason}"));
+        engine.into_iter().chain(ours).chain(reasons).collect()
     }
 }

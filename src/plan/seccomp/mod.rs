@@ -12,7 +12,6 @@ mod guards;
 mod layers;
 mod lifting;
 mod merge;
-mod notify;
 mod profile;
 mod rules;
 mod verdict;
@@ -35,8 +34,7 @@ pub use self::browser::BrowserDenials;
 pub use self::calls::Abi;
 pub use self::explain::{Explanation, Outcome, explain};
 pub use self::lifting::Kept;
-pub use self::notify::send_listener;
-pub use self::profile::{BUILTIN_PROFILES, Profile};
+pub use self::profile::{BUILTIN_PROFILES, Profile, ProfileName};
 pub use self::verdict::Verdict;
 
 /// Our side of a container's filter.

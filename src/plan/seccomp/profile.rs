@@ -1,6 +1,7 @@
 //! Profiles in Docker's JSON format.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
@@ -97,6 +98,38 @@ struct Circumstances {
     arches: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     min_kernel: Option<String>,
+}
+
+/// The value of the `seccomp` setting. Each built-in profile allows all that the one before it does.
+#[derive(Clone, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProfileName {
+    #[default]
+    Strict,
+    Chrome,
+    Nested,
+    #[serde(untagged)]
+    File(PathBuf),
+}
+
+impl ProfileName {
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn builtin(&self) -> Result<Profile> {
+        Profile::builtin(&self.to_string())
+            .with_context(|| format!("the seccomp profile {self} was not kept"))
+    }
+}
+
+impl fmt::Display for ProfileName {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
 }
 
 impl Profile {

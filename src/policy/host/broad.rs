@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::homes::Homes;
 use super::listing::Listing;
-use super::lookup::id_of;
 use crate::policy::facts::Source;
 use crate::support::files::FileId;
+use crate::support::lookups::Lookups;
 
 const SYSTEM: [&str; 12] = [
     "/",
@@ -41,20 +41,25 @@ impl BroadDirectories {
     }
 
     /// Says in `source`, a directory, what it is, if it is broad.
-    pub fn mark(&self, source: &mut Source, listing: &Listing) {
-        source.broad = self.describe(source);
+    pub fn mark(&self, source: &mut Source, listing: &Listing, lookups: &Lookups) {
+        source.broad = self.describe(source, lookups);
         if source.broad.is_none()
-            && let Some((what, evidence)) = self.homes.recognise(source, listing)
+            && let Some((what, evidence)) = self.homes.recognise(source, listing, lookups)
         {
             (source.broad, source.evidence) = (Some(what), evidence);
         }
     }
 
-    fn describe(&self, directory: &Source) -> Option<String> {
-        let system = self.system.get_or_init(|| SYSTEM.map(id_of));
-        let own = self
-            .own_ids
-            .get_or_init(|| self.own.iter().filter_map(id_of).collect());
+    fn describe(&self, directory: &Source, lookups: &Lookups) -> Option<String> {
+        let system = self
+            .system
+            .get_or_init(|| SYSTEM.map(|path| lookups.id_of(path)));
+        let own = self.own_ids.get_or_init(|| {
+            self.own
+                .iter()
+                .filter_map(|path| lookups.id_of(path))
+                .collect()
+        });
         if let Some(index) = system.iter().position(|id| *id == Some(directory.id)) {
             return Some(format!("the host's {}", SYSTEM[index]));
         }

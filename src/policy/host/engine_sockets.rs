@@ -2,17 +2,18 @@
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
-use std::mem::MaybeUninit;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
-use rustix::fs::{FileType, Mode, OFlags, RawDir};
+use rustix::fs::FileType;
 
 use super::engine_processes::sockets_of_engines;
 use super::listeners::Listeners;
-use super::lookup::{Lookup, id_of};
+use super::listing::Listing;
 use crate::policy::facts::{Kind, Source};
 use crate::policy::sockets::{USUAL_PLACES, has_an_engines_name, names};
 use crate::support::files::{self, FileId};
+use crate::support::lookups::Lookups;
 
 #[derive(Default)]
 pub struct EngineSockets {
@@ -25,11 +26,15 @@ pub struct EngineSockets {
 
 impl EngineSockets {
     /// The engine's socket that `source` is, or that lies within it.
-    pub fn find(&self, source: &Source) -> Option<PathBuf> {
+    pub fn find(&self, source: &Source, lookups: &Lookups) -> Option<PathBuf> {
         if !matches!(source.kind, Kind::Socket | Kind::Directory) {
             return None;
         }
-        if let Some(usual) = self.usual.get_or_init(usual_sockets).get(&source.id) {
+        if let Some(usual) = self
+            .usual
+            .get_or_init(|| usual_sockets(lookups))
+            .get(&source.id)
+        {
             return Some(usual.clone());
         }
         let listeners = self.listeners.get_or_init(Listeners::list);
@@ -46,10 +51,12 @@ impl EngineSockets {
         }
         // The kernel's list spares a walk of the directory, but lacks an engine that is stopped
         // or in another network namespace.
-        let at_the_top = names()
-            .filter(|_| !source.lacks_engines_names)
-            .map(|name| source.path.join(name));
+        let at_the_top = (!source.lacks_engines_names)
+            .then(names)
+            .into_iter()
+            .flatten();
         at_the_top
+            .map(|name| source.path.join(name))
             .chain(listeners.within(source))
             .filter(|path| {
                 rustix::fs::lstat(path).is_ok_and(|it| files::kind(&it) == FileType::Socket)
@@ -58,44 +65,25 @@ impl EngineSockets {
     }
 }
 
-fn usual_sockets() -> HashMap<FileId, PathBuf> {
-    let users = Path::new("/run/user");
-    let mut directories = Vec::new();
-    each_name(users, |name| directories.push(users.join(name)));
-    directories.push("/run".into());
+fn usual_sockets(lookups: &Lookups) -> HashMap<FileId, PathBuf> {
+    let users = lookups
+        .found(fs::read_dir("/run/user"))
+        .into_iter()
+        .flatten();
+    let users = users.filter_map(|entry| Some(lookups.found(entry)?.path()));
     let (mut found, mut visited) = (HashMap::new(), HashSet::new());
-    for directory in directories {
-        // One listing costs less than looking for each socket, as few of them exist.
-        let mut candidates = Vec::new();
-        let is_listed = each_name(&directory, |name| {
-            let starts_so = |socket: &&str| socket.split('/').next() == Some(name);
-            candidates.extend(USUAL_PLACES.into_iter().filter(starts_so));
-        });
-        for socket in is_listed.map_or(&USUAL_PLACES[..], |()| &candidates) {
+    for directory in users.chain(["/run".into()]) {
+        let listing = Listing::of(&directory);
+        for socket in USUAL_PLACES.into_iter().filter(|it| listing.may_have(it)) {
             let socket = directory.join(socket);
             // A step that is missing ends it, and so does one that led to an earlier socket.
             let steps = socket
                 .ancestors()
                 .take_while(|step| visited.insert(step.to_path_buf()));
-            for id in steps.map_while(id_of) {
+            for id in steps.map_while(|step| lookups.id_of(step)) {
                 found.entry(id).or_insert_with(|| socket.clone());
             }
         }
     }
     found
-}
-
-/// `None` if the directory cannot be listed.
-fn each_name(directory: &Path, mut visit: impl FnMut(&str)) -> Option<()> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let directory = rustix::fs::open(directory, flags, Mode::empty()).found()?;
-    let mut buffer = [MaybeUninit::uninit(); 4096];
-    let mut entries = RawDir::new(directory, &mut buffer);
-    while let Some(entry) = entries.next() {
-        match entry.found()?.file_name().to_str() {
-            Ok("." | "..") | Err(_) => {}
-            Ok(name) => visit(name),
-        }
-    }
-    Some(())
 }

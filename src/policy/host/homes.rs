@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, Stat};
 
 use super::listing::Listing;
-use super::lookup::{Lookup, id_of};
 use crate::policy::facts::{Evidence, Source};
-use crate::support::files::FileId;
+use crate::support::files::{self, FileId};
+use crate::support::lookups::Lookups;
 use crate::support::passwd;
 
 /// Below this, a uid belongs to a service whose home is no person's.
@@ -40,10 +40,6 @@ pub struct Homes {
     callers_home: OnceCell<Option<FileId>>,
 }
 
-fn stat(path: &Path) -> Option<Stat> {
-    rustix::fs::stat(path).found()
-}
-
 fn traces_of_a_login(directory: &Path) -> Vec<&'static str> {
     traces_among(directory, &Listing::default())
 }
@@ -71,10 +67,15 @@ fn is_named_for_homes(directory: &Path) -> bool {
 
 impl Homes {
     /// What `directory` is and how that is known, if it is a home or a directory of homes.
-    pub fn recognise(&self, directory: &Source, listing: &Listing) -> Option<(String, Evidence)> {
-        let parent = stat(directory.path.parent()?)?;
-        let slash_home = *self.slash_home.get_or_init(|| id_of("/home"));
-        if self.belongs_to_an_account(directory) || slash_home == Some((&parent).into()) {
+    pub fn recognise(
+        &self,
+        directory: &Source,
+        listing: &Listing,
+        lookups: &Lookups,
+    ) -> Option<(String, Evidence)> {
+        let parent = lookups.found(rustix::fs::stat(directory.path.parent()?))?;
+        let slash_home = *self.slash_home.get_or_init(|| lookups.id_of("/home"));
+        if self.belongs_to_an_account(directory, lookups) || slash_home == Some((&parent).into()) {
             return Some(("a user's whole home".into(), Evidence::Identity));
         }
         by_traces(directory, listing, &parent).or_else(|| {
@@ -83,16 +84,20 @@ impl Homes {
         })
     }
 
-    fn belongs_to_an_account(&self, directory: &Source) -> bool {
-        let is_this = |home: &Path| id_of(home) == Some(directory.id);
+    fn belongs_to_an_account(&self, directory: &Source, lookups: &Lookups) -> bool {
+        let is_this = |home: &Path| lookups.id_of(home) == Some(directory.id);
         // The caller may be known only to a directory service, or be root in a user namespace.
         let callers = self
             .callers_home
-            .get_or_init(|| id_of(std::env::var_os("HOME")?));
+            .get_or_init(|| lookups.id_of(std::env::var_os("HOME")?));
         if *callers == Some(directory.id) {
             return true;
         }
-        let read = || super::read_passwd(crate::support::files::handle("/etc/passwd").found());
+        let read = || {
+            lookups
+                .found(passwd::read(files::handle("/etc/passwd")))
+                .unwrap_or_default()
+        };
         directory.uid >= FIRST_PERSON
             && passwd::find(self.passwd.get_or_init(read), directory.uid)
                 .is_some_and(|owner| is_this(Path::new(owner.home)))

@@ -61,7 +61,7 @@ impl Listeners {
 }
 
 fn ask_the_kernel() -> std::io::Result<HashMap<u64, Listener>> {
-    let (mut payload, mut request) = (Vec::new(), netlink::Request::default());
+    let (mut payload, mut request) = (Vec::new(), netlink::Messages::default());
     let listening = UnixRequest {
         state_flags: StateFlags::LISTEN,
         inode: 0,

@@ -6,36 +6,32 @@ mod engine_sockets;
 mod homes;
 mod listeners;
 mod listing;
-pub mod lookup;
 mod volumes;
 
 use std::cell::OnceCell;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use oci_spec::runtime::LinuxNamespaceType;
+use procfs_core::process::MountInfo;
 use rustix::fs::{FileType, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
 use self::broad::BroadDirectories;
 use self::engine_sockets::EngineSockets;
-use self::lookup::Lookup;
-use crate::policy::facts::{GitScan, Host, ImageFile, Kind, Source};
+use crate::plan::seccomp::Profile;
+use crate::policy::facts::{Host, ImageFile, Kind, Source};
 use crate::policy::sockets;
+use crate::settings::{self, Settings};
+use crate::spec::Config;
 use crate::support::apparmor::{self, Examined, program};
-use crate::support::caller;
 use crate::support::elf::{self, Architecture};
 use crate::support::files::{self, FileId};
-use crate::support::kernel::{KernelVersion, NamespaceLimit};
+use crate::support::kernel::{self, KernelVersion, NamespaceLimit};
+use crate::support::lookups::{Failure, Lookups};
+use crate::support::{caller, links, passwd};
 use crate::sys;
-
-use crate::protect::git::scan as git;
-pub use git::changed_control_files;
-pub use lookup::certain;
-
-/// Far above any real `/etc/passwd`. A larger one counts as missing.
-const PASSWD_LIMIT: u64 = 16 * 1024 * 1024;
 
 #[derive(Default)]
 pub struct Machine {
@@ -46,7 +42,8 @@ pub struct Machine {
     passwd: OnceCell<String>,
     broad: BroadDirectories,
     engine_sockets: EngineSockets,
-    admits_netfilter: bool,
+    mount_table: OnceCell<Vec<MountInfo>>,
+    lookups: Lookups,
 }
 
 impl Machine {
@@ -59,17 +56,52 @@ impl Machine {
 
     /// `own_directories` hold our config and state, which no container may have.
     pub fn for_create(
-        root: OwnedFd,
-        mounted_passwd: Option<PathBuf>,
+        spec: &Config,
+        settings: &Settings,
         own_directories: Vec<PathBuf>,
-        admits_netfilter: bool,
-    ) -> Self {
-        Self {
-            mounted_passwd,
+    ) -> Result<Self> {
+        let image = if settings.system_mounts.is_empty() {
+            &spec.rootfs
+        } else {
+            Path::new("/")
+        };
+        let root = files::handle(image).with_context(|| format!("rootfs {}", image.display()))?;
+        let passwd = spec
+            .mounts
+            .iter()
+            .rfind(|mount| mount.destination == Path::new("/etc/passwd"));
+        Ok(Self {
+            mounted_passwd: passwd.map(|mount| mount.source.clone()),
             broad: BroadDirectories::with_own(own_directories),
-            admits_netfilter,
             ..Self::with_root(root)
+        })
+    }
+
+    fn found<T>(&self, result: Result<T, impl Failure>) -> Option<T> {
+        self.lookups.found(result)
+    }
+
+    fn open_beneath(&self, directory: &Source, relative: &Path) -> Option<OwnedFd> {
+        let top = self.found(files::handle(&directory.path))?;
+        if FileId::from(&self.found(rustix::fs::fstat(&top))?) != directory.id {
+            return None;
         }
+        self.found(files::resolve(
+            top,
+            relative,
+            OFlags::PATH,
+            ResolveFlags::BENEATH,
+        ))
+    }
+
+    /// Reads a file within `directory`, unless it is missing or a link leads out.
+    pub fn read_beneath<T>(
+        &self,
+        directory: &Source,
+        relative: &Path,
+        read: fn(OwnedFd, &Lookups) -> Option<T>,
+    ) -> Option<T> {
+        read(self.open_beneath(directory, relative)?, &self.lookups)
     }
 
     fn describe(&self, file: &OwnedFd, path: PathBuf) -> Result<Source> {
@@ -85,7 +117,7 @@ impl Machine {
         };
         if source.kind == Kind::Directory {
             let listing = listing::Listing::of(&source.path);
-            self.broad.mark(&mut source, &listing);
+            self.broad.mark(&mut source, &listing, &self.lookups);
             source.lacks_engines_names = !sockets::names().any(|name| listing.may_have(name));
         }
         Ok(source)
@@ -101,20 +133,6 @@ fn kind(stat: &Stat) -> Kind {
     }
 }
 
-fn open_beneath(directory: &Source, relative: &Path) -> Option<OwnedFd> {
-    let top = files::handle(&directory.path).found()?;
-    let is_same = FileId::from(&rustix::fs::fstat(&top).found()?) == directory.id;
-    files::resolve(top, relative, OFlags::PATH, ResolveFlags::BENEATH)
-        .found()
-        .filter(|_| is_same)
-}
-
-/// The text of the passwd file under `root`, or none.
-pub fn read_passwd(file: Option<OwnedFd>) -> String {
-    let bytes = file.and_then(|file| files::read_handle(file, PASSWD_LIMIT).found());
-    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
-}
-
 impl Host for Machine {
     fn source(&self, path: &Path) -> Result<Source> {
         let (file, real) = files::real(path)?;
@@ -125,21 +143,21 @@ impl Host for Machine {
         if relative.parent().is_none() {
             return Some(directory.clone());
         }
-        let file = open_beneath(directory, relative)?;
-        self.describe(&file, files::path_of(&file).found()?).found()
+        let file = self.open_beneath(directory, relative)?;
+        self.found(self.describe(&file, self.found(files::path_of(&file))?))
     }
 
     fn engine_socket(&self, source: &Source) -> Option<PathBuf> {
-        self.engine_sockets.find(source)
+        self.engine_sockets.find(source, &self.lookups)
     }
 
     fn bound_from(&self, path: &Path) -> Option<PathBuf> {
-        volumes::bound_from(path)
+        volumes::bound_from(path, &self.mount_table)
     }
 
     fn engines_store(&self, path: &Path) -> Option<PathBuf> {
-        let (store, real) = files::real(path).found()?;
-        let owner = rustix::fs::fstat(store).found()?.st_uid;
+        let (store, real) = self.found(files::real(path))?;
+        let owner = self.found(rustix::fs::fstat(store))?.st_uid;
         (owner == rustix::process::geteuid().as_raw()).then_some(real)
     }
 
@@ -153,33 +171,22 @@ impl Host for Machine {
         matches!(filesystem, Ok(NFS_SUPER_MAGIC | V9FS_MAGIC) | Err(_))
     }
 
-    fn scan_git(&self, boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> Result<GitScan> {
-        git::scan(boundary, starts, hooks)
-    }
-
-    fn git_hook_paths(&self, git_directory: &Source) -> Result<Vec<String>> {
-        git::hook_paths(&git_directory.path)
-    }
-
-    fn first_line(&self, directory: &Source, relative: &Path) -> Option<String> {
-        git::first_line(open_beneath(directory, relative)?)
+    fn seccomp_file(&self, path: &Path) -> Result<Profile> {
+        let load = || Profile::parse(&settings::read_trusted(files::open_without_waiting(path)?)?);
+        load().with_context(|| format!("the `seccomp` setting's file {}", path.display()))
     }
 
     fn image_file(&self, path: &Path) -> Option<ImageFile> {
         let root = self.root.as_ref()?;
         let without_links = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
         let (file, real) = match files::resolve(root, path, OFlags::PATH, without_links) {
-            Err(Errno::LOOP) => {
-                let file = files::in_root(root, path).found()?;
-                let (top, whole) = (
-                    files::path_of(root).found()?,
-                    files::path_of(&file).found()?,
-                );
-                (file, files::clean(whole.strip_prefix(top).ok()?))
-            }
-            direct => (direct.found()?, files::clean(path)),
+            Err(Errno::LOOP) => (
+                self.found(files::in_root(root, path))?,
+                self.found(links::resolve(root, path))?,
+            ),
+            direct => (self.found(direct)?, files::clean(path)),
         };
-        let stat = rustix::fs::fstat(&file).found()?;
+        let stat = self.found(rustix::fs::fstat(&file))?;
         Some(ImageFile {
             path: real,
             id: FileId::from(&stat),
@@ -196,11 +203,12 @@ impl Host for Machine {
 
     fn passwd(&self) -> &str {
         self.passwd.get_or_init(|| {
-            read_passwd(match (&self.mounted_passwd, &self.root) {
-                (Some(source), _) => files::handle(source).found(),
-                (None, Some(root)) => files::in_root(root, Path::new("/etc/passwd")).found(),
-                (None, None) => None,
-            })
+            let file = match (&self.mounted_passwd, &self.root) {
+                (Some(source), _) => files::handle(source),
+                (None, Some(root)) => files::in_root(root, Path::new("/etc/passwd")),
+                (None, None) => Err(Errno::NOENT),
+            };
+            self.found(passwd::read(file)).unwrap_or_default()
         })
     }
 
@@ -239,14 +247,18 @@ impl Host for Machine {
     }
 
     fn is_own_namespace(&self, kind: LinuxNamespaceType, path: &Path) -> bool {
-        lookup::id_of(path) == lookup::id_of(format!("/proc/self/ns/{kind}"))
+        self.lookups.id_of(path) == self.lookups.id_of(format!("/proc/self/ns/{kind}"))
     }
 
     fn can_map_ids(&self) -> bool {
         caller::is_root() && !caller::in_user_namespace()
     }
 
-    fn seccomp_admits_netfilter(&self) -> bool {
-        self.admits_netfilter
+    fn audits(&self) -> bool {
+        kernel::audit_is_on()
+    }
+
+    fn ensure_certain(&self) -> Result<()> {
+        self.lookups.ensure_certain()
     }
 }

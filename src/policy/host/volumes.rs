@@ -1,5 +1,6 @@
 //! What the mount table and an engine's directories say about where a source is stored.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,16 +8,18 @@ use procfs_core::process::MountInfo;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 
 /// If `path` is a mount of a directory within a filesystem, where else that directory is.
-pub fn bound_from(path: &Path) -> Option<PathBuf> {
+pub fn bound_from(path: &Path, table: &OnceCell<Vec<MountInfo>>) -> Option<PathBuf> {
     let found = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok()?;
     if !found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
         return None;
     }
-    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let mounts: Vec<MountInfo> = String::from_utf8_lossy(&table)
-        .lines()
-        .flat_map(MountInfo::from_line)
-        .collect();
+    let mounts = table.get_or_init(|| {
+        let text = fs::read("/proc/self/mountinfo").unwrap_or_default();
+        String::from_utf8_lossy(&text)
+            .lines()
+            .flat_map(MountInfo::from_line)
+            .collect()
+    });
     // A mount that cannot be traced must not pass for one of a whole filesystem.
     let Some(bound) = mounts
         .iter()

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::walk::{Change, Layers};
+use crate::protect::git::scan;
 use crate::support::error;
 use crate::support::files::tree::Kind;
 
@@ -133,7 +134,7 @@ fn control_paths(layers: &Layers, project: &Path, top: &Path) -> Option<Vec<Path
         return Some(Vec::new());
     }
     let work_tree = project.join(top);
-    crate::protect::git::scan::control_paths(project, &work_tree)
+    scan::control_paths(project, &work_tree)
         .inspect_err(|cause| {
             log::warn!(
                 "every change in {} counts as one of git's control files, as those cannot be found: {}",

@@ -14,11 +14,12 @@ mod overlay;
 mod remove;
 mod restore;
 mod review;
+pub mod rule;
 mod set;
 mod walk;
 mod write;
 
 pub use apply::{Applied, Selection};
-pub use overlay::{Overlay, Request};
+pub use overlay::{Overlay, OverlayOptions};
 pub use review::{Item, Line, Obstacle, Review};
 pub use set::{Set, Store, short_id};

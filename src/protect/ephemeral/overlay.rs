@@ -24,7 +24,7 @@ use crate::support::files;
 use crate::support::files::tree::{Node, Time, Tree};
 use crate::support::process::Saved;
 
-pub struct Request<'a> {
+pub struct OverlayOptions<'a> {
     pub id: &'a str,
     /// The canonical path on the host.
     pub project: &'a Path,
@@ -42,34 +42,34 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    pub fn prepare(request: &Request) -> Result<Overlay> {
-        Overlay::prepare_in(&Store::of_caller(), request)
+    pub fn prepare(options: &OverlayOptions) -> Result<Overlay> {
+        Overlay::prepare_in(&Store::of_caller(), options)
     }
 
     /// Makes the container's set in `store`, or continues the one that it left there.
-    pub fn prepare_in(store: &Store, request: &Request) -> Result<Overlay> {
-        let place = store.place_for(request.id)?;
+    pub fn prepare_in(store: &Store, options: &OverlayOptions) -> Result<Overlay> {
+        let place = store.place_for(options.id)?;
         ensure!(
-            !place.starts_with(request.project)
-                && !request
+            !place.starts_with(options.project)
+                && !options
                     .project
                     .starts_with(place.parent().unwrap_or(&place)),
             "the project {} overlaps {}, where its changes would be kept; use a narrower project",
-            quoted(request.project),
+            quoted(options.project),
             quoted(&place)
         );
         let _lock = claim(&place)?;
         let mut notices = Vec::new();
         let set = if place.join(RECORD).exists() {
             let set = Set::open(place)?;
-            resume(&set, request)?;
+            resume(&set, options)?;
             notices.push(format!(
                 "continuing with the changes kept from the last run of {}",
                 short_id(&set.id())
             ));
             set
         } else {
-            let record = create(&place, request).inspect_err(|_| drop(set::erase(&place)))?;
+            let record = create(&place, options).inspect_err(|_| drop(set::erase(&place)))?;
             Set { place, record }
         };
         if let Some(hiding) = &set.record.secrets {
@@ -189,13 +189,13 @@ fn claim(place: &Path) -> Result<File> {
     }
 }
 
-fn resume(set: &Set, request: &Request) -> Result<()> {
+fn resume(set: &Set, options: &OverlayOptions) -> Result<()> {
     set.ensure_stopped()?;
-    let options = set.record.secrets.as_ref().map(|hiding| &hiding.options);
+    let masking = set.record.secrets.as_ref().map(|hiding| &hiding.options);
     ensure!(
-        set.project() == request.project
-            && options == request.masker.map(Masker::options)
-            && set.record.hide_git_dir == request.hide_git_dir,
+        set.project() == options.project
+            && masking == options.masker.map(|masker| &masker.options)
+            && set.record.hide_git_dir == options.hide_git_dir,
         "an earlier container {id} left changes to {}, with another project or other settings; \
          run `construct-runc apply {id}` or `construct-runc discard {id}` first",
         quoted(set.project()),
@@ -208,8 +208,8 @@ fn resume(set: &Set, request: &Request) -> Result<()> {
     remove_all(work.as_fd(), "work".as_ref()).context("clear the overlay's work directory")
 }
 
-fn create(place: &Path, request: &Request) -> Result<Record> {
-    let project = Tree::at(request.project)?;
+fn create(place: &Path, options: &OverlayOptions) -> Result<Record> {
+    let project = Tree::at(options.project)?;
     let root = rustix::fs::fstat(&project)?;
     ensure!(
         rustix::fs::statfs(place)?.f_type != libc::OVERLAYFS_SUPER_MAGIC,
@@ -230,9 +230,9 @@ fn create(place: &Path, request: &Request) -> Result<Record> {
         }
         // The overlay's root takes its owner and mode from the upper layer.
         fs::set_permissions(place.join(UPPER), fs::Permissions::from_mode(root.st_mode))?;
-        if request.masker.is_some() {
+        if options.masker.is_some() {
             DirBuilder::new().mode(0o700).create(place.join(SNAPSHOT))?;
-        } else if request.hide_git_dir {
+        } else if options.hide_git_dir {
             let whiteout = place.join(UPPER).join(".git");
             rustix::fs::mknodat(CWD, whiteout, FileType::CharacterDevice, Mode::empty(), 0)?;
         }
@@ -241,23 +241,23 @@ fn create(place: &Path, request: &Request) -> Result<Record> {
     let started = make_layers().with_context(|| format!("create {}", quoted(place)))?;
     let hide = |masker: &Masker| {
         let scan = Scan {
-            project: request.project,
+            project: options.project,
             masker,
-            hide_git_dir: request.hide_git_dir,
+            hide_git_dir: options.hide_git_dir,
         };
         let report = scan.snapshot(&place.join(SNAPSHOT))?;
         anyhow::Ok(Hiding {
-            options: masker.options().clone(),
+            options: masker.options.clone(),
             report,
         })
     };
     let record = Record {
         version: set::VERSION,
-        project: request.project.to_owned(),
+        project: options.project.to_owned(),
         project_inode: root.st_ino,
         started,
-        hide_git_dir: request.hide_git_dir,
-        secrets: request.masker.map(hide).transpose()?,
+        hide_git_dir: options.hide_git_dir,
+        secrets: options.masker.map(hide).transpose()?,
     };
     set::save(&place.join(RECORD), &record)?;
     Ok(record)

@@ -1,6 +1,7 @@
 //! Reads the few keys of a git config file that name other control files.
 
 use std::iter::{self, Peekable};
+use std::path::{Path, PathBuf};
 use std::str::Chars;
 
 type Text<'a> = Peekable<Chars<'a>>;
@@ -26,6 +27,19 @@ pub fn entries(text: &str) -> Vec<(String, String, String)> {
         }
     }
     entries
+}
+
+/// Where a path in git's config may lead from `base`. `~` is the home of whoever runs git, so it
+/// is tried as each directory above.
+pub fn configured_places(base: &Path, value: &str) -> Vec<PathBuf> {
+    match value.split_once('/') {
+        Some((home, rest)) if home.starts_with('~') => base
+            .ancestors()
+            .skip(1)
+            .map(|home| home.join(rest))
+            .collect(),
+        _ => vec![base.join(value)],
+    }
 }
 
 fn skip_line(rest: &mut Text) {

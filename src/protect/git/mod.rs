@@ -1,2 +1,6 @@
+//! Keeps a container from writing what git on the host would run.
+
 pub mod config;
+pub mod report;
+pub mod rule;
 pub mod scan;

@@ -5,26 +5,27 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Dir, FileType, OFlags, ResolveFlags, Stat};
+use rustix::io::Errno;
 
-use super::config as git_config;
-use crate::policy::configured_places;
-use crate::policy::facts::GitScan;
-use crate::policy::host::lookup::{self, Lookup};
+use super::config::{self, configured_places};
+use crate::plan::git::GitScan;
 use crate::support::files;
+use crate::support::links::Walk;
+use crate::support::lookups::Lookups;
 
 const CONFIG_LIMIT: u64 = 4 * 1024 * 1024;
 const MOST_LOOKUPS: usize = 100_000;
-const MOST_LINKS: usize = 40;
 
-pub fn first_line(file: OwnedFd) -> Option<String> {
-    if !has_text(&rustix::fs::fstat(&file).surely_found()?) {
+pub fn first_line(file: OwnedFd, lookups: &Lookups) -> Option<String> {
+    if !has_text(&lookups.surely_found(rustix::fs::fstat(&file))?) {
         return None;
     }
-    let bytes = files::read_handle(file, CONFIG_LIMIT).surely_found()?;
+    let bytes = lookups.surely_found(files::read_handle(file, CONFIG_LIMIT))?;
     // To git, a path also ends at a NUL.
     Some(
         String::from_utf8_lossy(&bytes)
@@ -62,7 +63,7 @@ pub fn control_paths(project: &Path, work_tree: &Path) -> Result<Vec<PathBuf>> {
     let mut scanner = Scanner::new(Path::new("/"))?;
     scanner.exposed = project.into();
     scanner.pending.push(work_tree.join(".git"));
-    lookup::certain(|| scanner.run())?;
+    scanner.run()?;
     let all = scanner.control_paths.iter();
     Ok(all
         .filter_map(|path| Some(path.strip_prefix(project).ok()?.into()))
@@ -74,7 +75,7 @@ fn finished_scanner(boundary: &Path, starts: &[PathBuf], hooks: &[PathBuf]) -> R
     scanner.scan.starts = starts.to_vec();
     scanner.scan.hooks = hooks.to_vec();
     scanner.pending.extend(starts.iter().cloned());
-    lookup::certain(|| scanner.run()).with_context(|| {
+    scanner.run().with_context(|| {
         format!(
             "find git's control files in {} (protect_git=false skips them)",
             boundary.display()
@@ -142,7 +143,8 @@ struct Scanner {
     /// For each git directory, its `core.hooksPath` and the like, and its `commondir`.
     hook_paths: BTreeMap<PathBuf, Vec<String>>,
     shared: BTreeMap<PathBuf, PathBuf>,
-    lookups: usize,
+    lookups: Rc<Lookups>,
+    spent: usize,
 }
 
 struct Reached {
@@ -168,11 +170,17 @@ impl Scanner {
             directories: BTreeSet::new(),
             hook_paths: BTreeMap::new(),
             shared: BTreeMap::new(),
-            lookups: 0,
+            lookups: Rc::default(),
+            spent: 0,
         })
     }
 
     fn run(&mut self) -> Result<()> {
+        let walked = self.walk();
+        self.lookups.ensure_certain().and(walked)
+    }
+
+    fn walk(&mut self) -> Result<()> {
         let mut linked = Vec::new();
         while let Some(start) = self.pending.pop() {
             let Some(reached) = self
@@ -189,7 +197,7 @@ impl Scanner {
                 self.git_directory(&reached.path, work_tree)?;
             } else if let Some(line) = self
                 .control(&start)?
-                .and_then(|found| first_line(found.file))
+                .and_then(|found| first_line(found.file, &self.lookups))
                 && let Some(target) = line.strip_prefix("gitdir:")
             {
                 let work_tree = start.with_file_name("");
@@ -244,7 +252,7 @@ impl Scanner {
                 Some(name @ ("commondir" | "gitdir")) => {
                     let line = self
                         .control(&path)?
-                        .and_then(|found| first_line(found.file));
+                        .and_then(|found| first_line(found.file, &self.lookups));
                     let Some(target) = line.map(|line| directory.join(line)) else {
                         continue;
                     };
@@ -269,7 +277,7 @@ impl Scanner {
             }
             let bytes = files::read_handle(found.file, CONFIG_LIMIT)
                 .with_context(|| format!("read {}", config.display()))?;
-            for (section, key, value) in git_config::entries(&String::from_utf8_lossy(&bytes)) {
+            for (section, key, value) in config::entries(&String::from_utf8_lossy(&bytes)) {
                 match (section.as_str(), key.as_str()) {
                     ("include" | "includeif", "path") => {
                         configs.extend(configured_places(&config.with_file_name(""), &value))
@@ -369,82 +377,70 @@ impl Scanner {
 
     /// Walks `path` as the host's git would, noting each directory and link on the way.
     fn reach(&mut self, path: &Path) -> Result<Option<Reached>> {
-        let (mut current, mut rest) = (PathBuf::new(), path.to_owned());
-        let (mut approaches, mut links) = (Vec::new(), 0);
-        self.spellings = vec![rest.clone()];
-        loop {
-            let mut components = rest.components();
-            let Some(component) = components.next() else {
-                approaches.retain(|step| *step != current);
-                return Ok(self.open(&current).map(|(file, stat)| Reached {
-                    path: current,
-                    file,
-                    stat,
-                    approaches,
-                }));
-            };
-            match component {
-                Component::ParentDir => drop(current.pop()),
-                Component::CurDir => {}
-                other => current.push(other),
-            }
-            rest = components.as_path().into();
+        let (mut walk, mut approaches) = (Walk::new(path), Vec::new());
+        self.spellings = vec![path.into()];
+        let mut last = None;
+        while walk.advance() {
+            let (current, is_last) = (walk.reached.clone(), walk.rest.as_os_str().is_empty());
+            last = None;
             if current == self.scan.boundary || !current.starts_with(&self.scan.boundary) {
                 continue;
             }
             self.spend()?;
-            if !rest.as_os_str().is_empty() && self.directories.contains(&current) {
-                approaches.push(current.clone());
+            approaches.push(current.clone());
+            if !is_last && self.directories.contains(&current) {
                 continue;
             }
-            let Some((file, stat)) = self.open(&current).filter(|_| links < MOST_LINKS) else {
-                self.spellings.push(current.join(rest));
+            let spelling = current.join(&walk.rest);
+            let Some((file, stat)) = self.open(&current) else {
+                self.spellings.push(spelling);
                 return Ok(None);
             };
+            if files::kind(&stat) == FileType::Symlink {
+                self.spellings.push(spelling);
+                match walk.follow(file) {
+                    Err(Errno::LOOP) => return Ok(None),
+                    followed => followed?,
+                }
+                continue;
+            }
             if files::kind(&stat) == FileType::Directory {
-                self.directories.insert(current.clone());
+                self.directories.insert(current);
             }
-            let is_link = files::kind(&stat) == FileType::Symlink;
-            if !is_link && rest.as_os_str().is_empty() {
-                return Ok(Some(Reached {
-                    path: current,
-                    file,
-                    stat,
-                    approaches,
-                }));
-            }
-            approaches.push(current.clone());
-            if is_link {
-                links += 1;
-                let target = rustix::fs::readlinkat(file, "", Vec::new())?;
-                self.spellings.push(current.join(&rest));
-                rest = Path::new(OsStr::from_bytes(target.as_bytes())).join(rest);
-                current.pop();
-            }
+            last = Some((file, stat));
         }
+        let path = walk.reached;
+        approaches.retain(|step| *step != path);
+        let last = last.or_else(|| self.open(&path));
+        Ok(last.map(|(file, stat)| Reached {
+            path,
+            file,
+            stat,
+            approaches,
+        }))
     }
 
     fn spend(&mut self) -> Result<()> {
-        self.lookups += 1;
+        self.spent += 1;
         ensure!(
-            self.lookups <= MOST_LOOKUPS,
+            self.spent <= MOST_LOOKUPS,
             "they are more than the limit of {MOST_LOOKUPS}"
         );
         Ok(())
     }
 
-    fn found<T>(&self, path: &Path, lookup: impl Lookup<T>) -> Option<T> {
+    fn found<T>(&self, path: &Path, lookup: rustix::io::Result<T>) -> Option<T> {
         if path.starts_with(&self.exposed) {
-            lookup.surely_found()
+            self.lookups.surely_found(lookup)
         } else {
-            lookup.found()
+            self.lookups.found(lookup)
         }
     }
 
     fn open(&self, path: &Path) -> Option<(OwnedFd, Stat)> {
         let relative = path.strip_prefix(&self.scan.boundary).ok()?;
         let file = self.found(path, files::in_root_literally(&self.top, relative))?;
-        let stat = rustix::fs::fstat(&file).surely_found()?;
+        let stat = self.lookups.surely_found(rustix::fs::fstat(&file))?;
         Some((file, stat))
     }
 
@@ -455,13 +451,14 @@ impl Scanner {
             .ok()
             .and_then(|relative| {
                 let opened = files::resolve(&self.top, relative, OFlags::DIRECTORY, how);
-                Dir::new(self.found(directory, opened)?).surely_found()
+                self.lookups
+                    .surely_found(Dir::new(self.found(directory, opened)?))
             });
-        let directory = directory.to_owned();
+        let (directory, lookups) = (directory.to_owned(), Rc::clone(&self.lookups));
         opened
             .into_iter()
             .flatten()
-            .map_while(Lookup::surely_found)
+            .map_while(move |entry| lookups.surely_found(entry))
             .filter_map(move |entry| {
                 let name = OsStr::from_bytes(entry.file_name().to_bytes());
                 (name != "." && name != "..").then(|| (directory.join(name), entry.file_type()))

@@ -10,9 +10,9 @@ use tls_parser::{
     parse_tls_raw_record,
 };
 
-use super::entry::{self, Host};
 use super::opening::{Opening, mentions_http};
 use super::{Answer, Rules};
+use crate::plan::network::entry::{self, Host};
 
 /// A hello or the head of a request must fit in this many bytes.
 pub const MAX_HEAD: usize = 32 * 1024;

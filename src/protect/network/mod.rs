@@ -3,18 +3,17 @@
 //! A firewall goes into the container's network namespace over netlink. Where names matter, it
 //! also sends DNS and TCP to a confined helper, which decides each query and each connection.
 
-mod entry;
+mod decision;
 mod firewall;
 mod helper;
 pub mod inspect;
-mod launch;
 mod nft;
 mod opening;
 pub mod query;
 mod ranges;
 mod refusals;
 mod routes;
-mod rules;
+pub mod rule;
 mod scope;
 
 use std::fs::File;
@@ -24,21 +23,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::plan::network::{Mode, Rules};
+use crate::spec::Namespace;
+use crate::supervisor;
 use crate::support::process::Saved;
 use firewall::Firewall;
-use launch::Order;
+use helper::Job;
 
+pub use decision::Answer;
 pub use helper::main as helper_main;
 pub use refusals::{Refusal, refusals};
-pub use rules::{Answer, Mode, Rules};
-
-/// The network namespace that the engine asked for.
-#[derive(Clone, Copy, Debug)]
-pub enum Namespace<'a> {
-    New,
-    Joined(&'a Path),
-    Host,
-}
 
 /// A container whose first process has its namespaces and its root, and has run no user code.
 pub struct Target<'a> {
@@ -69,12 +63,11 @@ struct LastingTable {
 
 /// Puts the rules in force. When this returns, nothing that they forbid can leave.
 pub fn enforce(rules: &Rules, target: &Target) -> Result<Enforcement> {
-    apply(rules, target).with_context(|| format!("enforce network = {}", rules.mode()))
+    apply(rules, target).with_context(|| format!("enforce network = {}", rules.mode))
 }
 
 fn apply(rules: &Rules, target: &Target) -> Result<Enforcement> {
-    rules.check(target.namespace)?;
-    if target.upstream_is_ours && rules.mode() == Mode::Offline {
+    if target.upstream_is_ours && rules.mode == Mode::Offline {
         return Ok(Enforcement::default());
     }
     let firewall = Firewall::new(scope::choose(target)?, target.upstream_is_ours)?;
@@ -86,17 +79,21 @@ fn apply(rules: &Rules, target: &Target) -> Result<Enforcement> {
         }),
         _ => None,
     };
-    let order = Order::new(rules, firewall, target);
+    let job = Job {
+        rules: rules.clone(),
+        firewall,
+        pid: target.pid,
+        refusal_log: target.refusal_log.into(),
+    };
+    let mut helper = None;
     // An ordinary user must first enter the container's user namespace, and there is no way back.
-    if order.serves() || !scope::privileged()? {
-        let helper = launch::start(&order, target.pidfd)?;
-        return Ok(Enforcement { helper, table });
+    if job.serves() || !scope::privileged()? {
+        let pid = supervisor::start(&job, target.pidfd)?;
+        helper = job.serves().then(|| Saved::new(pid)).transpose()?;
+    } else {
+        firewall.install_alone(rules, target.pidfd)?;
     }
-    order.firewall.install_alone(rules, target.pidfd)?;
-    Ok(Enforcement {
-        helper: None,
-        table,
-    })
+    Ok(Enforcement { helper, table })
 }
 
 impl Enforcement {

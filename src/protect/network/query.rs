@@ -7,7 +7,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use simple_dns::rdata::{OPT, OPTCode, RData};
 use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, Question, RCODE, TYPE};
 
-use super::entry;
+use crate::plan::network::entry;
 
 pub const DNS_PORT: u16 = 53;
 pub const DOCKER_RESOLVER: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 11));

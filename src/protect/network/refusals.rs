@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
+use crate::plan::Remedy;
 
 const HEADER: &str = "construct-runc network refusals, version 1\n";
 const MAX_ENTRIES: usize = 1_000;
@@ -22,15 +23,15 @@ pub struct Refusal {
     pub count: u64,
     /// The rule that refused it, as a phrase.
     pub rule: String,
-    /// `KEY=VALUE`: the entry that would allow it. What a block list names has none.
-    pub remedy: Option<String>,
+    /// The entry that would allow it. What a block list names has none.
+    pub remedy: Option<Remedy>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Subject {
     what: String,
     rule: String,
-    remedy: Option<String>,
+    remedy: Option<Remedy>,
 }
 
 struct Tally {
@@ -143,7 +144,7 @@ mod tests {
     use super::*;
 
     fn refuse(log: &mut Log, name: &str) {
-        let answer = Answer::refuse("a rule", Some(format!("allowed_domains={name}")));
+        let answer = Answer::refuse("a rule", Some(crate::plan::Key::AllowedDomains.to(name)));
         log.record(name.into(), answer).unwrap();
     }
 

@@ -12,7 +12,7 @@ use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteType, RouteVia,
 };
 
-use crate::support::netlink::{Request, Socket, append};
+use crate::support::netlink::{Messages, Socket, append};
 
 const LOOPBACK_INDEX: u32 = 1;
 
@@ -23,8 +23,8 @@ pub const STAND_INS: [IpAddr; 2] = [
     IpAddr::V6(Ipv6Addr::new(0xfd63, 0x6f6e, 0x7374, 0, 0, 0, 0, 8)),
 ];
 
-fn request(kind: u16, flags: u16, message: &impl netlink_packet_core::Emitable) -> Request {
-    let (mut request, mut payload) = (Request::default(), Vec::new());
+fn request(kind: u16, flags: u16, message: &impl netlink_packet_core::Emitable) -> Messages {
+    let (mut request, mut payload) = (Messages::default(), Vec::new());
     append(&mut payload, message);
     request.push(kind, flags, &payload);
     request

@@ -5,12 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sched::{CloneFlags, setns};
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::{Deserialize, Serialize};
 
-use super::{Namespace, Rules, Target};
+use super::{Namespace, Target};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Scope {
@@ -20,37 +20,26 @@ pub enum Scope {
     Cgroup { id: u64, depth: u32 },
 }
 
-impl Rules {
-    /// Refuses a namespace in which the rules cannot be enforced.
-    pub fn check(&self, namespace: Namespace) -> Result<()> {
-        let hosts = match namespace {
-            Namespace::New => false,
-            Namespace::Host => true,
-            Namespace::Joined(path) => {
-                let joined =
-                    identity(path).with_context(|| format!("examine {}", path.display()))?;
-                ["/proc/self/ns/net", "/proc/1/ns/net"]
-                    .iter()
-                    .any(|host| identity(host).is_ok_and(|host| host == joined))
-            }
-        };
-        ensure!(
-            !hosts,
-            "network rules would change the host's own traffic, because the container shares the \
-             host's network namespace; give it a network of its own (no --network=host, no hostNetwork)"
-        );
-        Ok(())
-    }
-}
+pub const SHARED_WITH_HOST: &str = "network rules would change the host's own traffic, because the \
+    container shares the host's network namespace; give it a network of its own (no --network=host, no hostNetwork)";
 
 pub fn identity(namespace: impl AsRef<Path>) -> io::Result<(u64, u64)> {
     fs::metadata(namespace).map(|file| (file.dev(), file.ino()))
 }
 
 pub fn choose(target: &Target) -> Result<Scope> {
-    if let Namespace::New = target.namespace {
-        return Ok(Scope::Namespace);
-    }
+    let joined = match target.namespace {
+        Namespace::New => return Ok(Scope::Namespace),
+        Namespace::Inherited => bail!(SHARED_WITH_HOST),
+        Namespace::Joined(path) => {
+            identity(path).with_context(|| format!("examine {}", path.display()))?
+        }
+    };
+    let is_joined = |host| identity(host).is_ok_and(|host| host == joined);
+    ensure!(
+        !is_joined("/proc/self/ns/net") && !is_joined("/proc/1/ns/net"),
+        SHARED_WITH_HOST
+    );
     if let Some(cgroup) = target.cgroup_v2 {
         let context = || format!("examine {}", cgroup.display());
         let cgroup = cgroup.canonicalize().with_context(context)?;
@@ -94,15 +83,4 @@ pub fn privileged() -> Result<bool> {
 /// Enters the network namespace of a pidfd, or the one that a descriptor names.
 pub fn enter(namespace: BorrowedFd) -> Result<()> {
     setns(namespace, CloneFlags::CLONE_NEWNET).context("enter the container's network namespace")
-}
-
-/// Runs `work` in another network namespace. It takes a thread, as a rootless runtime could not return.
-pub fn visit<T: Send>(namespace: BorrowedFd, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|threads| {
-        std::thread::Builder::new()
-            .spawn_scoped(threads, || enter(namespace).and_then(|()| work()))
-            .context("start a thread")?
-            .join()
-            .map_err(|_| anyhow!("the thread in the container's network namespace failed"))?
-    })
 }

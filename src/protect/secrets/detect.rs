@@ -67,7 +67,7 @@ impl Name {
 
     /// For a child whose own name says nothing. Each of the `secrets` is one; what is under `password`
     /// more often describes it.
-    pub fn bequest(&self, text: &[u8]) -> Strength {
+    pub fn for_children(&self, text: &[u8]) -> Strength {
         let word = text[self.range.clone()].to_ascii_lowercase();
         if word.ends_with(b"s") && !word.ends_with(b"ss") {
             Strength::Weak

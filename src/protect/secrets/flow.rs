@@ -166,7 +166,7 @@ impl Lexer {
                 && let Some(container) =
                     container.filter(|container| container.strength >= Strength::Weak)
             {
-                name.strength = container.bequest(text);
+                name.strength = container.for_children(text);
             }
             self.name = Some(name);
             return end;

@@ -26,7 +26,7 @@ struct Parent {
     name: Name,
     indent: usize,
     /// What its children inherit.
-    bequest: Strength,
+    for_children: Strength,
     /// Has children with names, so a bare item belongs to one of those.
     is_mapping: bool,
 }
@@ -81,7 +81,7 @@ impl Reader<'_> {
         let start = line.content.start;
         if let Some(parent) = self.parent.as_ref().filter(|_| !line.commented) {
             let strength = if parent.is_mapping {
-                parent.bequest
+                parent.for_children
             } else {
                 parent.name.strength
             };
@@ -103,17 +103,18 @@ impl Reader<'_> {
         let key = &text[own.range.clone()];
         let name = self.in_context(line, own, value);
         if is_yaml && matches!(text[value..line.content.end], [] | [b'#', ..]) {
-            let bequest = if self.is_kubernetes_secret && matches!(key, b"data" | b"stringData") {
-                Strength::Strong
-            } else if name.strength >= Strength::Weak && !line.commented {
-                name.bequest(text)
-            } else {
-                return;
-            };
+            let for_children =
+                if self.is_kubernetes_secret && matches!(key, b"data" | b"stringData") {
+                    Strength::Strong
+                } else if name.strength >= Strength::Weak && !line.commented {
+                    name.for_children(text)
+                } else {
+                    return;
+                };
             self.parent = Some(Parent {
                 name,
                 indent: line.indent,
-                bequest,
+                for_children,
                 is_mapping: false,
             });
             return;
@@ -150,8 +151,8 @@ impl Reader<'_> {
         }
         if let Some(parent) = &mut self.parent {
             parent.is_mapping |= !line.commented;
-            if parent.bequest == Strength::Strong || name.strength == Strength::Unknown {
-                name.strength = parent.bequest;
+            if parent.for_children == Strength::Strong || name.strength == Strength::Unknown {
+                name.strength = parent.for_children;
             }
         }
         name

@@ -9,8 +9,10 @@ mod lines;
 mod names;
 mod progress;
 mod report;
+pub mod rule;
 mod scan;
 mod snapshot;
+pub mod summary;
 mod tokens;
 mod values;
 
@@ -20,13 +22,13 @@ use anyhow::{Context, Result};
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::rand::{GetRandomFlags, getrandom};
-use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher24;
 
 use detect::Span;
 use names::Strength;
 use values::Care;
 
+pub use crate::plan::secrets::{MaskStyle, Masker, Options};
 pub use detect::in_file;
 pub use format::Format;
 pub use report::{HiddenFile, Reason, RedactedFile, Redaction, Report};
@@ -34,47 +36,6 @@ pub use scan::{MAX_TEXT_BYTES, Scan};
 
 /// How every placeholder begins.
 pub const PLACEHOLDER: &str = "CONSTRUCT_REDACTED";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum MaskStyle {
-    /// `CONSTRUCT_REDACTED_<HASH>`: equal secrets get equal placeholders.
-    #[default]
-    Hash,
-    /// `CONSTRUCT_REDACTED`.
-    Fixed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Options {
-    pub mask_style: MaskStyle,
-    /// Files that are always scanned, and as suspiciously as a `.env`, in `.gitignore` syntax.
-    pub deny_paths: Vec<String>,
-    /// Files that are never redacted, unless `deny_paths` names them too.
-    pub allow_paths: Vec<String>,
-    /// Environment variables that keep their values, as names or globs.
-    pub passthrough_vars: Vec<String>,
-    pub report: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            mask_style: MaskStyle::default(),
-            deny_paths: Vec::new(),
-            allow_paths: Vec::new(),
-            passthrough_vars: Vec::new(),
-            report: true,
-        }
-    }
-}
-
-/// The options with one container's random key, without which a placeholder says nothing about its secret.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Masker {
-    options: Options,
-    key: [u8; 16],
-}
 
 impl Masker {
     pub fn new(options: Options) -> Result<Masker> {
@@ -85,10 +46,6 @@ impl Masker {
         masker.allowed()?;
         masker.passthrough()?;
         Ok(masker)
-    }
-
-    pub fn options(&self) -> &Options {
-        &self.options
     }
 
     /// Masks the secrets in `NAME=VALUE` entries, and returns the names of those that had any.

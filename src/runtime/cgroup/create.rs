@@ -11,11 +11,11 @@ use nix::unistd::{AccessFlags, eaccess};
 use super::devices::DeviceRules;
 use super::layout::{ROOT, Version};
 use super::settings::Setting;
-use super::{Cgroup, Hierarchy, Request, files};
+use super::{Cgroup, CgroupSpec, Hierarchy, files};
 
 impl Cgroup {
-    pub(super) fn make_directories(&mut self, request: &Request) -> Result<()> {
-        let optional = self.rootless && request.path().is_none();
+    pub(super) fn make_directories(&mut self, spec: &CgroupSpec) -> Result<()> {
+        let optional = self.rootless && spec.path().is_none();
         let mut denied = Vec::new();
         for hierarchy in &self.hierarchies {
             match self.make_directory(hierarchy) {
@@ -28,7 +28,7 @@ impl Cgroup {
         }
         self.hierarchies.retain(|it| !denied.contains(&it.name));
 
-        let mut settings = self.settings(request)?;
+        let mut settings = self.settings(spec)?;
         for setting in &settings {
             self.dir_for(setting)?;
         }
@@ -46,7 +46,7 @@ impl Cgroup {
         }
         settings.retain(|setting| self.precedes_entry(setting));
         self.write(&settings)?;
-        let rules = DeviceRules::new(request)?;
+        let rules = DeviceRules::new(spec)?;
         if self.devices_precede_entry(&rules) {
             self.restrict_devices(&rules)?;
         }

@@ -37,7 +37,7 @@ pub use watch::{Event, Watch};
 
 /// What the spec and the command line ask of the cgroup.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct CgroupSpec<'a> {
     pub id: &'a str,
     pub cgroups_path: Option<&'a Path>,
     pub systemd: bool,
@@ -49,7 +49,7 @@ pub struct Request<'a> {
     pub annotations: Option<&'a HashMap<String, String>>,
 }
 
-impl Request<'_> {
+impl CgroupSpec<'_> {
     fn path(&self) -> Option<&Path> {
         self.cgroups_path
             .filter(|path| !path.as_os_str().is_empty())
@@ -98,34 +98,34 @@ impl Hierarchy {
 
 impl Cgroup {
     /// Chooses the directories, changing nothing. Refuses invalid limits and a cgroup in use.
-    pub fn locate(request: &Request) -> Result<Cgroup> {
+    pub fn locate(spec: &CgroupSpec) -> Result<Cgroup> {
         let version = Version::of_host();
-        let (unit, path) = if request.systemd {
-            let (unit, path) = Unit::locate(request, version)?;
+        let (unit, path) = if spec.systemd {
+            let (unit, path) = Unit::locate(spec, version)?;
             (Some(unit), path)
         } else {
-            (None, request.path().unwrap_or(request.id.as_ref()).into())
+            (None, spec.path().unwrap_or(spec.id.as_ref()).into())
         };
         let mut cgroup = Cgroup {
             version,
             hierarchies: version.place(&path)?,
             unit,
-            rootless: request.rootless,
+            rootless: spec.rootless,
             reused: false,
             pairs: Pairs::default(),
         };
         ensure!(
-            request.rootless || cgroup.dir("devices").is_some(),
+            spec.rootless || cgroup.dir("devices").is_some(),
             "neither cgroup v2 nor the devices controller of v1 is mounted under {}, \
              so device rules cannot be enforced",
             layout::ROOT
         );
-        if let Some(resources) = request.resources {
+        if let Some(resources) = spec.resources {
             cgroup.pairs = cgroup.pairs.merged(resources);
             limits::warn_of_ignored(resources);
         }
-        cgroup.settings(request)?;
-        DeviceRules::new(request)?;
+        cgroup.settings(spec)?;
+        DeviceRules::new(spec)?;
         cgroup.reused = cgroup.ensure_vacant()?;
         Ok(cgroup)
     }
@@ -150,11 +150,11 @@ impl Cgroup {
     }
 
     /// Makes what must exist before the first process enters. With systemd, `adopt` does that.
-    pub fn create(&mut self, request: &Request) -> Result<()> {
+    pub fn create(&mut self, spec: &CgroupSpec) -> Result<()> {
         if self.needs_adoption() {
             return Ok(());
         }
-        self.make_directories(request)
+        self.make_directories(spec)
             .context("unable to apply cgroup configuration")
     }
 
@@ -164,18 +164,18 @@ impl Cgroup {
     }
 
     /// Asks systemd for a unit around `pid`, if [`Cgroup::needs_adoption`].
-    pub fn ask_for_unit(&mut self, pid: i32, request: &Request) -> Result<Option<Starting>> {
+    pub fn ask_for_unit(&mut self, pid: i32, spec: &CgroupSpec) -> Result<Option<Starting>> {
         if !self.needs_adoption() {
             return Ok(None);
         }
-        let settings = self.settings(request)?;
+        let settings = self.settings(spec)?;
         let unit = self.unit.as_mut();
-        unit.map(|unit| unit.begin_start(pid, request, &settings))
+        unit.map(|unit| unit.begin_start(pid, spec, &settings))
             .transpose()
     }
 
     /// Waits for that unit. Save the state again afterwards.
-    pub fn adopt(&mut self, starting: Starting, pid: i32, request: &Request) -> Result<()> {
+    pub fn adopt(&mut self, starting: Starting, pid: i32, spec: &CgroupSpec) -> Result<()> {
         let home = self.primary().map(Path::to_owned);
         let (unit, home) = self
             .unit
@@ -184,7 +184,7 @@ impl Cgroup {
             .context("the unit has no cgroup")?;
         unit.finish_start(starting, &home)?;
         let holds_pid = unit.is_scope();
-        self.make_directories(request)?;
+        self.make_directories(spec)?;
         // On v1 systemd leaves out the controllers that it does not manage.
         if self.version == Version::V1 || !holds_pid {
             self.entry(&[])?.add(pid)?;
@@ -194,11 +194,11 @@ impl Cgroup {
 
     /// Applies the limits and device rules. The first process may be setting itself up meanwhile,
     /// unless [`Cgroup::may_forbid_mknod`].
-    pub fn limit(&self, request: &Request) -> Result<()> {
-        let mut settings = self.settings(request)?;
+    pub fn limit(&self, spec: &CgroupSpec) -> Result<()> {
+        let mut settings = self.settings(spec)?;
         settings.retain(|setting| !self.precedes_entry(setting));
         self.write(&settings)?;
-        let rules = DeviceRules::new(request)?;
+        let rules = DeviceRules::new(spec)?;
         if !self.devices_precede_entry(&rules) {
             self.restrict_devices(&rules)?;
         }
@@ -207,8 +207,8 @@ impl Cgroup {
 
     /// Whether [`Cgroup::limit`] must wait until the container's device nodes are made.
     /// Only rules that allow everything and then deny some devices can forbid making them.
-    pub fn may_forbid_mknod(request: &Request) -> bool {
-        DeviceRules::new(request).is_ok_and(|rules| rules.may_forbid_mknod())
+    pub fn may_forbid_mknod(spec: &CgroupSpec) -> bool {
+        DeviceRules::new(spec).is_ok_and(|rules| rules.may_forbid_mknod())
     }
 
     /// Changes the limits that `resources` sets. Zero means "unchanged" where it is not a valid
@@ -279,8 +279,8 @@ impl Cgroup {
         Ok(())
     }
 
-    fn settings(&self, request: &Request) -> Result<Vec<Setting>> {
-        request.resources.map_or(Ok(Vec::new()), |resources| {
+    fn settings(&self, spec: &CgroupSpec) -> Result<Vec<Setting>> {
+        spec.resources.map_or(Ok(Vec::new()), |resources| {
             limits::translate(resources, self.pairs, self.version, self.unit.is_some())
         })
     }

@@ -1,13 +1,11 @@
 //! What a process inherits across `execve`: labels, scheduling and limits.
 
-use std::os::fd::OwnedFd;
-
 use anyhow::{Context, Result, ensure};
+use libcontainer::config::PersonalityDomain;
 use libcontainer::process::cpu_affinity::to_cpuset;
 use libcontainer::process::memory_policy::setup_memory_policy;
 use libcontainer::syscall::syscall::create_syscall;
 use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::personality::{self, Persona};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
@@ -17,18 +15,20 @@ use oci_spec::runtime::{
 };
 
 use super::procfs::Procfs;
-use super::{Role, Steps};
+use super::rootfs::Root;
+use super::{Init, Role};
 use crate::spec::{items, non_empty};
+use crate::support::apparmor;
 use crate::sys;
 
-pub(super) fn apply(steps: &Steps, root: &OwnedFd) -> Result<()> {
-    let (process, linux) = (&steps.plan.process, &steps.config.linux);
+pub(super) fn apply(init: &Init, root: &Root) -> Result<()> {
+    let (process, linux) = (&init.process(), &init.plan.spec.linux);
     let procfs = Procfs::new(root);
     if let Some(profile) = non_empty(process.apparmor_profile()) {
         let command = format!("exec {profile}");
         let applied = procfs.set_attribute("apparmor/exec", &command);
         // Without AppArmor, every process is unconfined already.
-        if profile != "unconfined" || libcontainer::apparmor::is_enabled().unwrap_or(false) {
+        if profile != "unconfined" || apparmor::is_enabled() {
             applied.with_context(|| format!("apply the AppArmor profile {profile}"))?;
         }
     }
@@ -38,7 +38,7 @@ pub(super) fn apply(steps: &Steps, root: &OwnedFd) -> Result<()> {
             .with_context(|| format!("apply the SELinux label {label}"))?;
     }
 
-    set_affinity(steps).context("set the CPU affinity")?;
+    set_affinity(init).context("set the CPU affinity")?;
     if let Some(scheduler) = process.scheduler() {
         let has_cpuset = linux
             .resources()
@@ -58,17 +58,18 @@ pub(super) fn apply(steps: &Steps, root: &OwnedFd) -> Result<()> {
             IOPriorityClass::IoprioClassBe => 2,
             IOPriorityClass::IoprioClassIdle => 3,
         };
-        sys::process::set_io_priority(class, priority.priority())
+        create_syscall()
+            .set_io_priority(class, priority.priority())
             .context("set process.ioPriority")?;
     }
     if let Some(wanted) = linux.personality() {
-        const LINUX32: i32 = 8;
-        let domain = if wanted.domain() == LinuxPersonalityDomain::PerLinux32 {
-            LINUX32
-        } else {
-            0
+        let domain = match wanted.domain() {
+            LinuxPersonalityDomain::PerLinux => PersonalityDomain::Linux,
+            LinuxPersonalityDomain::PerLinux32 => PersonalityDomain::Linux32,
         };
-        personality::set(Persona::from_bits_retain(domain)).context("set linux.personality")?;
+        create_syscall()
+            .personality(domain)
+            .context("set linux.personality")?;
     }
     if linux.memory_policy().is_some() {
         setup_memory_policy(linux.memory_policy(), create_syscall().as_ref())
@@ -81,13 +82,12 @@ pub(super) fn apply(steps: &Steps, root: &OwnedFd) -> Result<()> {
 }
 
 /// Unless asked otherwise, a process gets all of its cpuset, not the CPUs of whoever called us.
-fn set_affinity(steps: &Steps) -> Result<()> {
-    let wanted = steps
-        .plan
-        .process
+fn set_affinity(init: &Init) -> Result<()> {
+    let wanted = init
+        .process()
         .exec_cpu_affinity()
         .as_ref()
-        .filter(|_| matches!(steps.role, Role::Later(_)));
+        .filter(|_| matches!(init.role, Role::Exec(_)));
     let own = Pid::from_raw(0);
     if let Some(cpus) = wanted.and_then(|wanted| non_empty(wanted.cpu_affinity_final())) {
         return Ok(sched_setaffinity(own, &to_cpuset(cpus)?)?);

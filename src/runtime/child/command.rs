@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +10,7 @@ use oci_spec::runtime::Process;
 use rustix::fs::{Access, AtFlags, CWD, FileType};
 use rustix::io::Errno;
 
-use crate::policy::host;
+use super::rootfs::Root;
 use crate::spec::items;
 use crate::spec::process::{environment, variable};
 use crate::support::elf::{self, Architecture};
@@ -35,14 +34,15 @@ impl std::fmt::Display for NotExecuted {
 
 impl<'a> Command<'a> {
     /// While the process is still root.
-    pub fn prepare(process: &'a Process, root: &OwnedFd) -> Result<Self> {
+    pub fn prepare(process: &'a Process, root: &Root) -> Result<Self> {
         let mut env: Vec<String> = environment(process)
             .into_iter()
             .filter(|entry| *entry != "HOME=")
             .map(Into::into)
             .collect();
         if variable(process, "HOME").is_none_or(str::is_empty) {
-            let users = host::read_passwd(files::in_root(root, Path::new("/etc/passwd")).ok());
+            let users =
+                passwd::read(files::in_root(root, Path::new("/etc/passwd"))).unwrap_or_default();
             let home = passwd::find(&users, process.user().uid()).map(|user| user.home);
             env.push(format!(
                 "HOME={}",
@@ -114,7 +114,8 @@ pub fn is_32bit(program: &CString) -> bool {
 }
 
 fn enter(cwd: &Path) -> Result<()> {
-    // Not through a magic link, such as /proc/self/fd/N, which could lead out of the root.
+    // Not through a magic link, such as /proc/self/fd/N, which could lead out of the root
+    // (CVE-2024-21626).
     let directory = files::in_root(files::handle("/")?, cwd)?;
     rustix::process::fchdir(directory)?;
     let reached = rustix::process::getcwd(Vec::new())?;

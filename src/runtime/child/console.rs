@@ -9,9 +9,11 @@ use libcontainer::tty::{PtyMaster, setup_console};
 use rustix::fs::Uid;
 use rustix::stdio;
 
-use super::{Role, Steps};
+use super::rootfs::Root;
+use super::{Init, Role};
 use crate::runtime::child::rootfs;
-use crate::support::channel::{Channel, Message};
+use crate::runtime::message::Message;
+use crate::support::channel::Channel;
 
 pub enum Streams {
     /// The runtime's own.
@@ -46,10 +48,11 @@ impl Streams {
     }
 }
 
-/// After the change of root, so that a terminal comes from the container's own devpts.
-pub fn connect(steps: &Steps, root: &OwnedFd, runtime: &Channel) -> Result<()> {
-    let process = &steps.plan.process;
-    match steps.streams {
+/// After the change of root, so that a terminal comes from the container's own devpts
+/// (CVE-2025-52565).
+pub fn connect(init: &Init, root: &Root, runtime: &Channel) -> Result<()> {
+    let process = &init.process();
+    match init.streams {
         Streams::Inherited => {}
         Streams::Pipes([input, output, errors]) => {
             input.iter().try_for_each(stdio::dup2_stdin)?;
@@ -62,7 +65,7 @@ pub fn connect(steps: &Steps, root: &OwnedFd, runtime: &Channel) -> Result<()> {
                 .map(UnixStream::try_clone)
                 .transpose()?
                 .map(IntoRawFd::into_raw_fd);
-            let is_console = matches!(steps.role, Role::First(_));
+            let is_console = matches!(init.role, Role::First(_));
             let master = setup_console(
                 create_syscall().as_ref(),
                 socket,
@@ -82,8 +85,8 @@ pub fn connect(steps: &Steps, root: &OwnedFd, runtime: &Channel) -> Result<()> {
     for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
         let stat = rustix::fs::fstat(stream)?;
         // A file that the caller redirected to stays the caller's under a hardened profile.
-        let is_callers_own = matches!(steps.streams, Streams::Inherited)
-            && steps.policy.is_some()
+        let is_callers_own = matches!(init.streams, Streams::Inherited)
+            && init.plan.confinement.is_hardened()
             && crate::support::files::kind(&stat) != rustix::fs::FileType::Fifo;
         if stat.st_uid != user.as_raw() && !is_callers_own && !rootfs::is_null_stream(stream) {
             // Not ours to give away, in a user namespace or on a read-only mount.

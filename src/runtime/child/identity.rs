@@ -1,7 +1,6 @@
 //! Who the process is: its user, groups, capabilities, keyring and home.
 
 use std::ffi::CString;
-use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result};
 use caps::{CapSet, Capability, CapsHashSet};
@@ -10,14 +9,14 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
 use oci_spec::runtime::{Capabilities, LinuxCapabilities, Process};
-use rustix::fs::{AtFlags, Mode};
 
-use super::Steps;
-use crate::plan::ProcessPlan;
+use super::Init;
+use super::rootfs::Root;
+use crate::runtime::message::Message;
 use crate::spec::{items, non_empty};
 use crate::support::capabilities::{self, Sets};
-use crate::support::channel::{Channel, Message};
-use crate::support::{error, files};
+use crate::support::channel::Channel;
+use crate::support::files;
 use crate::sys;
 
 fn set_user(uid: u32, gid: u32) -> Result<()> {
@@ -41,17 +40,17 @@ pub fn become_root() -> Result<()> {
 }
 
 /// Keeps the caller's keys from the container.
-pub fn join_keyring(steps: &Steps) -> Result<()> {
+pub fn join_keyring(init: &Init) -> Result<()> {
     const OWNER_SEARCH: u32 = 0x8_0000;
     const OTHERS_SEARCH: u32 = 0x8;
-    if let Some(label) = non_empty(steps.plan.process.selinux_label()) {
-        let root = files::handle("/")?;
+    if let Some(label) = non_empty(init.process().selinux_label()) {
+        let root = Root(files::handle("/")?);
         super::procfs::Procfs::new(&root)
             .set_attribute("keycreate", label)
             .context("label the session keyring")?;
     }
-    let name = CString::new(format!("_ses.{}", steps.state.id))?;
-    let search = if steps.has_user_namespace() {
+    let name = CString::new(format!("_ses.{}", init.state.id))?;
+    let search = if init.has_user_namespace() {
         OTHERS_SEARCH
     } else {
         OWNER_SEARCH
@@ -59,47 +58,8 @@ pub fn join_keyring(steps: &Steps) -> Result<()> {
     match sys::process::join_session_keyring(&name, search) {
         Err(Errno::ENOSYS) => Ok(()),
         // A later process that may not change the keyring has joined it all the same.
-        Err(Errno::EACCES) if matches!(steps.role, super::Role::Later(_)) => Ok(()),
+        Err(Errno::EACCES) if matches!(init.role, super::Role::Exec(_)) => Ok(()),
         joined => joined.context("join a session keyring (--no-new-keyring skips it)"),
-    }
-}
-
-pub fn make_scratch_home(root: &OwnedFd, plan: &ProcessPlan, runtime: &Channel) -> Result<()> {
-    let Some(home) = plan
-        .terms
-        .home
-        .as_ref()
-        .filter(|_| plan.terms.home_is_scratch)
-    else {
-        return Ok(());
-    };
-    let make = || -> Result<()> {
-        let (parent, name) = home
-            .parent()
-            .zip(home.file_name())
-            .context("it has no name")?;
-        let homes = crate::runtime::child::rootfs::target::ensure(root, parent, true)?;
-        match rustix::fs::mkdirat(&homes, name, Mode::from(0o700)) {
-            Err(rustix::io::Errno::EXIST) => return Ok(()),
-            made => made?,
-        }
-        let user = plan.process.user();
-        let (uid, gid) = (
-            rustix::fs::Uid::from_raw(user.uid()),
-            rustix::fs::Gid::from_raw(user.gid()),
-        );
-        Ok(rustix::fs::chownat(
-            homes,
-            name,
-            Some(uid),
-            Some(gid),
-            AtFlags::SYMLINK_NOFOLLOW,
-        )?)
-    };
-    // Most programs need no home, so the lack of one does not stop the container.
-    match make().with_context(|| format!("create the home {}", home.display())) {
-        Err(failure) => runtime.send(&Message::Warning(error::describe(&failure)), None),
-        Ok(()) => Ok(()),
     }
 }
 
@@ -115,6 +75,7 @@ fn in_order(set: CapsHashSet) -> Vec<Capability> {
 }
 
 /// Becomes the spec's user, with exactly the spec's capabilities in all five sets.
+/// The inheritable set is never widened (CVE-2022-29162).
 pub fn assume(process: &Process, installs_filter: bool, runtime: &Channel) -> Result<()> {
     let warn = |text: String| runtime.send(&Message::Warning(text), None);
     let held = caps::read(None, CapSet::Permitted)?;

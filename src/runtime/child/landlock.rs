@@ -1,7 +1,6 @@
-//! Turns the policy's places into a Landlock domain.
+//! Turns a process's rules into a Landlock domain.
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
 use landlock::{
@@ -12,16 +11,15 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use rustix::stdio;
 
-use crate::policy::{Grant, Origin, Policy, ProcessTerms};
+use super::rootfs::Root;
+use crate::plan::{Grant, LandlockRule, ProcessPlan};
 use crate::support::files;
 
 /// Each process gets a domain of its own, so none can trace another's or look into its `/proc`.
-pub fn confine(root: &OwnedFd, policy: &Policy, terms: &ProcessTerms) -> Result<()> {
-    let wanted = policy.landlock;
+pub fn confine(root: &Root, plan: &ProcessPlan) -> Result<()> {
+    let wanted = plan.landlock;
     let abi = ABI::from(wanted.abi);
-    // A hidden path is only hidden while `/proc/PID/root` of the other processes is closed.
-    let needs_domain = !terms.hidden.is_empty() && !wanted.files;
-    if !(wanted.files || wanted.abstract_sockets || needs_domain) {
+    if !(wanted.files || wanted.abstract_sockets) {
         return Ok(());
     }
     let mut handled = AccessFs::from_all(abi);
@@ -32,14 +30,14 @@ pub fn confine(root: &OwnedFd, policy: &Policy, terms: &ProcessTerms) -> Result<
     if wanted.files {
         ruleset = ruleset.handle_access(handled)?;
     }
-    if wanted.abstract_sockets || needs_domain {
+    if wanted.abstract_sockets {
         ruleset = ruleset
             .scope(Scope::AbstractUnixSocket)
             .context("hiding paths without file rules takes Linux 6.12")?;
     }
     let mut ruleset = ruleset.create()?;
     if wanted.files {
-        grant_places(&mut ruleset, root, policy, terms, abi, handled)?;
+        grant_places(&mut ruleset, root, &plan.landlock_rules, abi, handled)?;
         grant_streams(&mut ruleset, abi, handled)?;
     }
     if abi >= ABI::V7 {
@@ -72,41 +70,32 @@ fn rights(grant: Option<Grant>, is_directory: bool, abi: ABI) -> BitFlags<Access
 
 fn grant_places(
     ruleset: &mut RulesetCreated,
-    root: &OwnedFd,
-    policy: &Policy,
-    terms: &ProcessTerms,
+    root: &Root,
+    rules: &[LandlockRule],
     abi: ABI,
     handled: BitFlags<AccessFs>,
 ) -> Result<()> {
     ruleset.add_rule(PathBeneath::new(root, rights(None, true, abi) & handled))?;
-    let mut grant = |path: &Path, grant: Grant, is_in_image: bool| -> Result<()> {
-        // A mount lands where a link leads, but a link in the image must not move a rule.
-        let found = if is_in_image {
-            files::in_root_literally(root, path)
+    let mut add = |rule: &LandlockRule| -> Result<()> {
+        let found = if rule.follows_links {
+            files::in_root(root, &rule.path)
         } else {
-            files::in_root(root, path)
+            files::in_root_literally(root, &rule.path)
         };
         let file = match found {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => return Ok(()),
             found => found?,
         };
         let kind = files::kind(&rustix::fs::fstat(&file)?);
-        let rights = rights(Some(grant), kind == FileType::Directory, abi) & handled;
+        let rights = rights(Some(rule.grant), kind == FileType::Directory, abi) & handled;
         if kind != FileType::Symlink && !rights.is_empty() {
             ruleset.add_rule(PathBeneath::new(file, rights))?;
         }
         Ok(())
     };
-    let places = policy
-        .places
+    rules
         .iter()
-        .filter_map(|place| Some((&place.path, place.grant?, place.origin == Origin::Image)));
-    let home = terms.home.iter().map(|home| (home, Grant::Write, true));
-    places
-        .chain(home)
-        .try_for_each(|(path, rule, is_in_image)| {
-            grant(path, rule, is_in_image).with_context(|| path.display().to_string())
-        })
+        .try_for_each(|rule| add(rule).with_context(|| rule.path.display().to_string()))
 }
 
 /// `> /dev/stdout` opens the stream's file anew, and that may lie outside the container.
@@ -143,7 +132,7 @@ mod tests {
 
     #[test]
     fn every_abi_gets_rules_that_it_knows_and_that_keep_renames_working() {
-        for abi in (crate::policy::OLDEST_LANDLOCK..=12).map(ABI::from) {
+        for abi in (crate::plan::Landlock::OLDEST_ABI..=12).map(ABI::from) {
             let handled = AccessFs::from_all(abi);
             let write = rights(Some(Grant::Write), true, abi);
             assert_eq!(

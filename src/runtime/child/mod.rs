@@ -3,10 +3,10 @@
 mod attributes;
 mod command;
 mod console;
+mod exec;
 mod first;
 mod identity;
 mod landlock;
-mod later;
 pub mod namespaces;
 pub mod network;
 mod procfs;
@@ -18,17 +18,18 @@ use std::os::unix::net::UnixListener;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal};
-use oci_spec::runtime::{ContainerState, LinuxNamespaceType};
+use oci_spec::runtime::{ContainerState, LinuxNamespaceType, Process};
 
 use self::command::Command;
-use crate::plan::ProcessPlan;
-use crate::policy::Policy;
-use crate::runtime::child::rootfs::Blueprint;
+use crate::plan::{Plan, ProcessPlan};
+use crate::protect::ephemeral::Overlay;
+use crate::runtime::cgroup::View;
 use crate::runtime::child::rootfs::unmap::Unmapped;
 use crate::runtime::hooks;
+use crate::runtime::message::Message;
 use crate::runtime::state::State;
-use crate::spec::{Config, items};
-use crate::support::channel::{Channel, Message};
+use crate::spec::items;
+use crate::support::channel::Channel;
 use crate::support::{error, logging};
 use crate::sys;
 
@@ -39,11 +40,10 @@ pub use console::Streams;
 const NOT_EXECUTED: i32 = 255;
 
 /// All that the child needs. Nothing is decided from here on.
-pub struct Steps<'a> {
+pub struct Init<'a> {
     pub state: &'a State,
-    pub config: &'a Config,
-    pub policy: Option<&'a Policy>,
-    pub plan: &'a ProcessPlan,
+    pub plan: &'a Plan,
+    pub own: &'a ProcessPlan,
     pub streams: &'a Streams,
     /// How many descriptors after the standard three go to the command.
     pub passed_descriptors: u32,
@@ -52,12 +52,14 @@ pub struct Steps<'a> {
 
 pub enum Role<'a> {
     First(First<'a>),
-    Later(Later),
+    Exec(Exec),
 }
 
 /// The container's first process, which builds the container around itself.
 pub struct First<'a> {
-    pub blueprint: Blueprint<'a>,
+    pub cgroup: &'a View,
+    pub overlay: Option<&'a Overlay>,
+    pub no_pivot: bool,
     pub network: Option<&'a network::Awaited>,
     /// Where `start` will call.
     pub gate: &'a UnixListener,
@@ -69,13 +71,13 @@ pub struct First<'a> {
 }
 
 /// A process that `exec` adds.
-pub struct Later {
+pub struct Exec {
     /// The first process's root.
     pub root: OwnedFd,
     pub unmapped: Unmapped,
 }
 
-impl Steps<'_> {
+impl Init<'_> {
     /// The runtime's descriptors that the child needs. All others are closed at once.
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let mut needed = self.streams.descriptors();
@@ -84,22 +86,26 @@ impl Steps<'_> {
                 needed.push(first.gate.as_fd());
                 needed.extend(first.network.map(AsFd::as_fd));
             }
-            Role::Later(later) => {
-                needed.push(later.root.as_fd());
-                needed.extend(later.unmapped.iter().map(|(_, tree)| tree.as_fd()));
+            Role::Exec(exec) => {
+                needed.push(exec.root.as_fd());
+                needed.extend(exec.unmapped.values().map(AsFd::as_fd));
             }
         }
         needed
     }
 
+    pub fn process(&self) -> &Process {
+        &self.own.process
+    }
+
     fn has_user_namespace(&self) -> bool {
-        self.config.has_namespace(LinuxNamespaceType::User)
+        self.plan.spec.has_namespace(LinuxNamespaceType::User)
     }
 }
 
 /// Runs in the child, and returns only with the exit status of a failure.
-pub fn run(steps: &Steps, mut channel: Channel) -> i32 {
-    let Err(failure) = become_command(steps, &mut channel);
+pub fn run(init: &Init, mut channel: Channel) -> i32 {
+    let Err(failure) = become_command(init, &mut channel);
     let message = error::describe(&failure);
     if failure.is::<command::NotExecuted>() {
         // By now nobody need be listening, so the container's own stderr has to tell.
@@ -115,58 +121,53 @@ pub fn run(steps: &Steps, mut channel: Channel) -> i32 {
     1
 }
 
-fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
-    let Steps {
-        config,
-        plan,
-        policy,
-        ..
-    } = *steps;
-    let process = &plan.process;
+fn become_command(init: &Init, runtime: &mut Channel) -> Result<Infallible> {
+    let Init { plan, own, .. } = *init;
+    let process = init.process();
 
-    if steps.has_user_namespace() {
+    if init.has_user_namespace() {
         identity::become_root()?;
     }
-    // A session of its own, so that the caller's terminal is not the container's.
+    // A session of its own, so that the caller's terminal is not the container's (CVE-2017-5226).
     nix::unistd::setsid().context("start a session")?;
     nix::sys::stat::umask(nix::sys::stat::Mode::empty());
-    let (root, mut notices) = match &steps.role {
-        Role::First(first) => first::build_container(steps, first, runtime)?,
-        Role::Later(later) => (later::enter_container(steps, later, runtime)?, Vec::new()),
+    let (root, mut record) = match &init.role {
+        Role::First(first) => first::build_container(init, first, runtime)?,
+        Role::Exec(exec) => exec::enter_container(init, exec, runtime)?,
     };
 
     // These need privileges, and procfs as it is before Landlock.
-    attributes::apply(steps, &root)?;
+    attributes::apply(init, &root)?;
     let command = Command::prepare(process, &root)?;
     if process.no_new_privileges() == Some(true) {
         nix::sys::prctl::set_no_new_privs().context("set no-new-privileges")?;
     }
     // Landlock forbids mounting, so the tree must be final by now.
-    if let Some(policy) = policy {
-        landlock::confine(&root, policy, &plan.terms).context("apply Landlock")?;
-    }
+    landlock::confine(&root, own).context("apply Landlock")?;
     drop(root);
-    identity::assume(process, plan.filter.is_some(), runtime)?;
+    identity::assume(process, own.filter.is_some(), runtime)?;
     // As the user, so that a command which the user cannot run fails `create`.
     let program = command.locate()?;
     // The filter kills such a program at its first call, which tells its user nothing.
-    if policy.is_some_and(|policy| !policy.settings.allow_32bit) && command::is_32bit(&program) {
-        notices.push(format!(
+    let confinement = &plan.confinement;
+    if confinement.is_hardened() && !confinement.seccomp.allow_32bit && command::is_32bit(&program)
+    {
+        record.notices.push(format!(
             "{} is a 32-bit program; to let it run, set allow_32bit=true",
             program.to_string_lossy()
         ));
     }
 
-    // No descriptor of the host's may wait here or reach the command.
+    // No descriptor of the host's may wait here or reach the command (CVE-2024-21626).
     let mut needed = vec![runtime.as_fd()];
-    if let Role::First(first) = &steps.role {
+    if let Role::First(first) = &init.role {
         needed.push(first.gate.as_fd());
         if first.ends_with_runtime {
             // Changing the user clears this. If the runtime is already gone, the next step fails.
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         }
     }
-    sys::descriptors::close_all_from(3 + steps.passed_descriptors, &needed)?;
+    sys::descriptors::close_all_from(3 + init.passed_descriptors, &needed)?;
     sys::process::exit_on(&[
         Signal::SIGHUP,
         Signal::SIGINT,
@@ -174,9 +175,10 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
         Signal::SIGTERM,
     ])?;
     SigSet::empty().thread_set_mask()?;
-    runtime.ask(&Message::Ready, None)?;
+    let mut notices = record.notices.clone();
+    runtime.ask(&Message::Ready(record), None)?;
 
-    if let Role::First(first) = &steps.role {
+    if let Role::First(first) = &init.role {
         *runtime = first.gate.accept().context("wait for start")?.0.into();
         runtime.wait()?;
         notices.splice(0..0, first.notices.iter().cloned());
@@ -187,7 +189,7 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
     sys::process::default_action(Signal::SIGPIPE)?;
 
     // Last, so that a filter can never block our own set-up.
-    if let Some(filter) = &plan.filter
+    if let Some(filter) = &own.filter
         && let Some(listener) = filter.install().context("install the seccomp filter")?
     {
         runtime.send(&Message::Listener(listener.as_raw_fd()), None)?;
@@ -196,17 +198,17 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
         std::mem::forget(listener);
     }
     // These hooks are programs from the image, so they run confined.
-    let start_hooks = items(config.hooks.start_container());
-    if matches!(steps.role, Role::First(_)) && !start_hooks.is_empty() {
+    let start_hooks = items(plan.spec.hooks.start_container());
+    if matches!(init.role, Role::First(_)) && !start_hooks.is_empty() {
         let env = command.environment();
-        let setting = hooks::Setting {
+        let setting = hooks::Options {
             default_env: Some(&env),
-            ..hooks::Setting::default()
+            ..hooks::Options::default()
         };
         hooks::run(
             "startContainer",
             start_hooks,
-            &own_state(steps, ContainerState::Created),
+            &own_state(init, ContainerState::Created),
             setting,
         )?;
     }
@@ -214,8 +216,8 @@ fn become_command(steps: &Steps, runtime: &mut Channel) -> Result<Infallible> {
 }
 
 /// The state for hooks that run in the container, with the pid as they see it.
-fn own_state(steps: &Steps, status: ContainerState) -> oci_spec::runtime::State {
-    let mut state = steps.state.for_hooks(status);
+fn own_state(init: &Init, status: ContainerState) -> oci_spec::runtime::State {
+    let mut state = init.state.for_hooks(status);
     state.set_pid(Some(nix::unistd::getpid().as_raw()));
     state
 }

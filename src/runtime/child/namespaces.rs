@@ -8,8 +8,9 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, setns};
 use oci_spec::runtime::LinuxNamespaceType as Kind;
 
+use crate::runtime::message::Message;
 use crate::spec::{Config, Namespace, items};
-use crate::support::channel::{Channel, Message};
+use crate::support::channel::Channel;
 use crate::support::files::{self, FileId};
 use crate::support::process::Running;
 
@@ -39,12 +40,12 @@ fn is_own_user_namespace(kind: Kind, path: impl AsRef<std::path::Path>) -> bool 
 }
 
 /// What happens to namespaces before and in the clone.
-pub struct Entrance {
+pub struct Namespaces {
     joins: Vec<(CloneFlags, OwnedFd)>,
     pub clone_flags: CloneFlags,
 }
 
-impl Entrance {
+impl Namespaces {
     pub fn for_first(config: &Config) -> Result<Self> {
         let mut joins = Vec::new();
         for kind in kinds(config) {

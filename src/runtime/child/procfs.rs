@@ -1,23 +1,24 @@
-//! Writes to procfs through a verified handle, so that no mount or link can redirect them.
+//! Writes to procfs through a verified handle, so that no mount or link can redirect them
+//! (CVE-2025-52881).
 
 use std::cell::OnceCell;
 use std::io::Write;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::Result;
 use pathrs::flags::OpenFlags;
 use pathrs::procfs::{ProcfsBase, ProcfsHandle};
 
+use super::rootfs::Root;
 use crate::support::files;
 
 pub struct Procfs<'a> {
-    root: &'a OwnedFd,
+    root: &'a Root,
     handle: OnceCell<ProcfsHandle>,
 }
 
 impl<'a> Procfs<'a> {
-    pub fn new(root: &'a OwnedFd) -> Self {
+    pub fn new(root: &'a Root) -> Self {
         Self {
             root,
             handle: OnceCell::new(),
@@ -28,7 +29,7 @@ impl<'a> Procfs<'a> {
         let handle = match self.handle.get() {
             Some(handle) => handle,
             None => {
-                // The container's own saves mounting another.
+                // Using the container's own procfs spares pathrs from mounting a new one.
                 let own = files::in_root_literally(self.root, Path::new("/proc")).ok();
                 let own = own.and_then(|proc| ProcfsHandle::try_from_fd(proc).ok());
                 let handle = own.map_or_else(ProcfsHandle::new, Ok)?;

@@ -11,7 +11,7 @@ use rust_criu::rust_criu_protobuf::rpc::{Criu_page_server_info, Criu_req_type};
 use rustix::fs::OFlags;
 use rustix::io::FdFlags;
 
-use super::protections::{Protections, ensure_keepable};
+use super::protections::{self, ensure_keepable};
 use super::rpc::Criu;
 use super::{DESCRIPTORS, EXTERNAL_NAMESPACES, Options, any_path, given, mounts, text};
 use crate::runtime::cgroup::View;
@@ -112,12 +112,12 @@ pub fn checkpoint(container: &Container, dump: &Dump) -> Result<()> {
         (Some(init), Status::Running | Status::Paused) => init,
         (_, status) => bail!("container cannot be checkpointed in {status} state"),
     };
-    let (config, hardening) = (container.config()?, container.hardening()?);
-    ensure_keepable(&config, hardening.as_ref())?;
+    let plan = container.plan()?;
+    ensure_keepable(&plan)?;
     let mut status_file = dump.status_file()?;
     let cgroup = container.cgroup()?.view();
 
-    let mut request = dump.options.for_criu(&config, hardening.as_ref())?;
+    let mut request = dump.options.for_criu(&plan)?;
     request.ps = non_empty(&dump.page_server)
         .map(page_server)
         .transpose()?
@@ -131,9 +131,9 @@ pub fn checkpoint(container: &Container, dump: &Dump) -> Result<()> {
     request.parent_img = dump.parent()?;
     request.track_mem = request.parent_img.as_ref().map(|_| true);
     request.freeze_cgroup = freezer(&cgroup).map(|path| text(path)).transpose()?;
-    request.ext_mnt = mounts::for_dump(&config, &cgroup, init.pid)?;
+    request.ext_mnt = mounts::for_dump(&plan.spec, &cgroup, &init)?;
     for (kind, name, key) in EXTERNAL_NAMESPACES {
-        if let Namespace::Joined(_) = config.namespace(kind) {
+        if let Namespace::Joined(_) = plan.spec.namespace(kind) {
             let inode = std::fs::metadata(format!("/proc/{}/ns/{name}", init.pid))?.ino();
             request.external.push(format!("{name}[{inode}]:{key}"));
         }
@@ -148,7 +148,7 @@ pub fn checkpoint(container: &Container, dump: &Dump) -> Result<()> {
         // Not earlier, or a failure could leave these to vouch for an older checkpoint's images.
         if stage.script() == "post-dump" {
             save_streams(container, dump.options.images())?;
-            Protections::of(&config, hardening.as_ref()).save(dump.options.images(), init.pid)?;
+            protections::save(&plan, container, dump.options.images(), init.pid)?;
         }
         if let Some(mut file) = status_file.take_if(|_| stage.script() == "status-ready") {
             file.write_all(&[0]).context("write to --status-fd")?;

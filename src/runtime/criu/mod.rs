@@ -15,8 +15,7 @@ use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::LinuxNamespaceType as Kind;
 use rust_criu::rust_criu_protobuf::rpc::{Criu_cg_mode, Criu_opts};
 
-use crate::plan::Hardening;
-use crate::spec::Config;
+use crate::plan::Plan;
 
 pub use dump::{Dump, checkpoint};
 pub use restore::{Restore, restore};
@@ -119,12 +118,12 @@ impl Options {
         })
     }
 
-    fn for_criu(&self, config: &Config, hardening: Option<&Hardening>) -> Result<Criu_opts> {
+    fn for_criu(&self, plan: &Plan) -> Result<Criu_opts> {
+        let config = &plan.spec;
         let own_config = config.annotations.get(CONFIG_ANNOTATION);
         // Some engines copy annotations from the image, and CRIU's config can name scripts to run.
         ensure!(
-            own_config.is_none_or(String::is_empty)
-                || hardening.is_none_or(|ours| ours.policy.settings.trust_annotations),
+            own_config.is_none_or(String::is_empty) || !plan.confinement.distrusts_annotations,
             "the annotation {CONFIG_ANNOTATION} can make CRIU run programs on the host; \
              use {DEFAULT_CONFIG}, or set trust_annotations"
         );

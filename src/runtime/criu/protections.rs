@@ -4,15 +4,16 @@
 //! gets it from today's policy. So the two must agree.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::plan::Hardening;
-use crate::settings::Settings;
-use crate::spec::{Config, items};
+use crate::plan::{Access, Action, CarriedOut, Confinement, Place, Plan};
+use crate::runtime::state::Container;
+use crate::spec::items;
 use crate::support::files;
 
 const FILE: &str = "construct-runc.json";
@@ -20,24 +21,33 @@ const FORMAT: u32 = 1;
 const SIZE_LIMIT: u64 = 64 * 1024 * 1024;
 
 /// Names every protection in the way at once, each with the setting that gives it up.
-pub fn ensure_keepable(config: &Config, hardening: Option<&Hardening>) -> Result<()> {
-    let mut lost = Vec::new();
-    if let Some(policy) = hardening.map(|hardening| &hardening.policy) {
-        if policy.landlock.files {
-            lost.push("its Landlock rules (landlock = off)".into());
-        }
-        if policy.landlock.abstract_sockets {
-            lost.push("Landlock's scope on abstract sockets (a network of its own)".into());
-        }
-        if policy.settings.is_ephemeral() {
-            lost.push("its overlay (ephemeral = false, hide_secrets = false)".into());
-        }
-        if policy.settings.network_rules()?.is_some() {
-            lost.push("its network rules (network = permissive, with no block lists)".into());
-        }
-    }
-    for mount in config.mounts.iter().filter(|mount| mount.id_map.is_some()) {
-        let remedy = match mount.terms.owner_mapped {
+pub fn ensure_keepable(plan: &Plan) -> Result<()> {
+    let Confinement {
+        landlock, network, ..
+    } = &plan.confinement;
+    let has_overlay = plan.mounts().any(|(_, planned, _)| planned.overlay);
+    let general = [
+        (landlock.files, "its Landlock rules (landlock = off)"),
+        (
+            landlock.abstract_sockets,
+            "Landlock's scope on abstract sockets (a network of its own)",
+        ),
+        (
+            has_overlay,
+            "its overlay (ephemeral = false, hide_secrets = false)",
+        ),
+        (
+            network.is_some(),
+            "its network rules (network = permissive, with no block lists)",
+        ),
+    ];
+    let mut lost: Vec<String> = general
+        .iter()
+        .filter(|it| it.0)
+        .map(|it| it.1.into())
+        .collect();
+    for (mount, planned, _) in plan.mounts().filter(|(mount, ..)| mount.id_map.is_some()) {
+        let remedy = match planned.owner_mapped {
             true => "map_owner = false",
             false => "a plain bind mount",
         };
@@ -55,124 +65,128 @@ pub fn ensure_keepable(config: &Config, hardening: Option<&Hardening>) -> Result
 
 /// Kept beside CRIU's images.
 #[derive(Serialize, Deserialize)]
-pub struct Protections {
+struct Protections {
     format: u32,
     /// `None` under the profile `off`.
     hardened: Option<Hardened>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Hardened {
-    settings: Settings,
-    /// What the settings came to, by the name that a refusal gives it.
+pub struct Hardened {
+    pub settings: Box<RawValue>,
+    /// The parts of the plan that must stay the same, by the name that a refusal gives each.
     outcome: BTreeMap<String, Value>,
     /// What the checkpoint's mount table forbade.
-    restrictions: BTreeSet<String>,
+    pub restrictions: BTreeSet<String>,
+    /// How each step went, with its path.
+    #[serde(default)]
+    carried_out: Option<(Vec<PathBuf>, CarriedOut)>,
 }
 
-impl Protections {
-    pub fn of(config: &Config, hardening: Option<&Hardening>) -> Self {
-        let hardened = hardening.map(|hardening| {
-            let policy = &hardening.policy;
-            let mut capabilities: Vec<_> = policy
-                .capabilities
-                .iter()
-                .map(|it| it.to_string())
-                .collect();
-            capabilities.sort();
-            let linux = &config.linux;
-            let general = [
-                ("capabilities", json!(capabilities)),
-                ("seccomp profile from the engine", json!(linux.seccomp())),
-                ("seccomp profile", json!(hardening.custom_seccomp)),
-                ("hidden paths", json!(policy.hidden)),
-                ("masked paths", json!(sorted(linux.masked_paths()))),
-                ("read-only paths", json!(sorted(linux.readonly_paths()))),
-                (
-                    "image access",
-                    json!([config.read_only_root, policy.read_only_image]),
-                ),
-            ];
-            let mounts = config.mounts.iter().map(|mount| {
-                let is_read_only = mount.is_read_only() || mount.terms.read_only;
-                (
-                    format!("mount at {}", mount.destination.display()),
-                    json!({"read_only": is_read_only, "protected": mount.terms.protected}),
-                )
-            });
-            let general = general.map(|(name, value)| (name.to_owned(), value));
-            Hardened {
-                settings: policy.settings.clone(),
-                outcome: general.into_iter().chain(mounts).collect(),
-                restrictions: BTreeSet::new(),
-            }
-        });
-        Self {
-            format: FORMAT,
-            hardened,
-        }
-    }
+fn parts_of(plan: &Plan) -> BTreeMap<String, Value> {
+    let (confinement, linux) = (&plan.confinement, &plan.spec.linux);
+    let paths = |is_wanted: fn(&Action) -> bool| {
+        let steps = confinement
+            .steps
+            .iter()
+            .filter(|step| is_wanted(&step.action));
+        Vec::from_iter(steps.map(|step| step.place.path.as_path()))
+    };
+    let capabilities: BTreeSet<String> = confinement
+        .capabilities
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    let general = [
+        ("capabilities", json!(capabilities)),
+        ("seccomp profile from the engine", json!(linux.seccomp())),
+        ("seccomp profile", json!(plan.seccomp_file)),
+        (
+            "hidden paths",
+            json!(paths(|it| matches!(it, Action::Hide { pins: false, .. }))),
+        ),
+        ("masked paths", json!(sorted(linux.masked_paths()))),
+        ("read-only paths", json!(sorted(linux.readonly_paths()))),
+        (
+            "image access",
+            json!([plan.spec.read_only_root, confinement.root_is_read_only()]),
+        ),
+    ];
+    let protected = paths(|it| *it == Action::Protect);
+    let mounts = plan.mounts().map(|(_, _, Place { path, access, .. })| {
+        let within = protected.iter().flat_map(|it| it.strip_prefix(path));
+        let part =
+            json!({"read_only": *access != Access::Writable, "protected": Vec::from_iter(within)});
+        (format!("mount at {}", path.display()), part)
+    });
+    let general = general.map(|(name, value)| (name.to_owned(), value));
+    general.into_iter().chain(mounts).collect()
+}
 
-    pub fn save(mut self, images: &Path, pid: i32) -> Result<()> {
-        if let Some(hardened) = &mut self.hardened {
-            hardened.restrictions = super::mounts::restrictions(pid)?;
-        }
-        let path = images.join(FILE);
-        files::replace(&path, &serde_json::to_vec(&self)?)
-            .with_context(|| format!("write {}", path.display()))
-    }
+fn paths_of(plan: &Plan) -> Vec<PathBuf> {
+    plan.confinement
+        .steps
+        .iter()
+        .map(|step| step.place.path.clone())
+        .collect()
+}
 
-    /// A checkpoint that another runtime made has no such file, and no hardening.
-    fn load(images: &Path) -> Result<Option<Hardened>> {
-        let path = images.join(FILE);
-        let load = || -> Result<Option<Hardened>> {
-            let Some(file) = files::if_present(files::open_without_waiting(&path))? else {
-                return Ok(None);
-            };
-            let saved: Value = serde_json::from_slice(&files::read_all(file, SIZE_LIMIT)?)?;
-            ensure!(
-                saved.get("format") == Some(&FORMAT.into()),
-                "this version cannot read its format; upgrade construct-runc"
-            );
-            Ok(Self::deserialize(saved)?.hardened)
+pub fn save(plan: &Plan, container: &Container, images: &Path, pid: i32) -> Result<()> {
+    let restrictions = super::mounts::restrictions(pid)?;
+    let hardened = plan.confinement.settings.clone().map(|settings| Hardened {
+        settings,
+        outcome: parts_of(plan),
+        restrictions,
+        carried_out: container
+            .state
+            .carried_out
+            .clone()
+            .map(|it| (paths_of(plan), it)),
+    });
+    let (path, format) = (images.join(FILE), FORMAT);
+    files::replace(
+        &path,
+        &serde_json::to_vec(&Protections { format, hardened })?,
+    )
+    .with_context(|| format!("write {}", path.display()))
+}
+
+/// A checkpoint that another runtime made has no such file, and no hardening.
+pub fn load(images: &Path) -> Result<Option<Hardened>> {
+    let path = images.join(FILE);
+    let load = || -> Result<Option<Hardened>> {
+        let Some(file) = files::if_present(files::open_without_waiting(&path))? else {
+            return Ok(None);
         };
-        load().with_context(|| format!("read {}", path.display()))
-    }
+        let saved: Value = serde_json::from_slice(&files::read_all(file, SIZE_LIMIT)?)?;
+        ensure!(
+            saved.get("format") == Some(&FORMAT.into()),
+            "this version cannot read its format; upgrade construct-runc"
+        );
+        Ok(serde_json::from_value::<Protections>(saved)?.hardened)
+    };
+    load().with_context(|| format!("read {}", path.display()))
+}
 
-    /// Returns what the checkpoint's mount table forbade.
-    pub fn ensure_same_as_checkpoint(&self, images: &Path) -> Result<BTreeSet<String>> {
-        let (then, now) = match (Self::load(images)?, &self.hardened) {
-            (None, None) => return Ok(BTreeSet::new()),
-            (Some(then), Some(now)) => (then, now),
-            (Some(then), None) => bail!(
-                "the checkpoint was hardened by the profile {}, and would be restored with less; \
-                 restore it under the same profile and settings",
-                then.settings.profile
-            ),
-            (None, Some(now)) => bail!(
-                "the checkpoint's processes lack the hardening of the profile {}, and a restore \
-                 cannot add it; restore them under --profile off",
-                now.settings.profile
-            ),
-        };
-        if let Some(key) = now.settings.loosens(&then.settings) {
+impl Hardened {
+    /// Compares the checkpoint's plan with today's, and returns the record of the steps if it fits.
+    pub fn ensure_same_as(&self, plan: &Plan) -> Result<Option<CarriedOut>> {
+        let (then, now) = (&self.outcome, &parts_of(plan));
+        if let Some(name) = then
+            .keys()
+            .chain(now.keys())
+            .find(|name| then.get(*name) != now.get(*name))
+        {
             bail!(
-                "the setting {key} is looser than at the checkpoint; restore with the same settings"
-            );
-        }
-        if let Some(key) = then.settings.loosens(&now.settings) {
-            bail!(
-                "the setting {key} is tighter than at the checkpoint, and a restore cannot apply it"
-            );
-        }
-        let mut names = then.outcome.keys().chain(now.outcome.keys());
-        match names.find(|name| then.outcome.get(*name) != now.outcome.get(*name)) {
-            Some(name) => bail!(
                 "the checkpoint and today's policy differ in the {name}; \
                  restore with the same spec and the same project layout"
-            ),
-            None => Ok(then.restrictions),
+            );
         }
+        let fitting = self
+            .carried_out
+            .clone()
+            .filter(|(paths, _)| *paths == paths_of(plan));
+        Ok(fitting.map(|(_, record)| record))
     }
 }
 

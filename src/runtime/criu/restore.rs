@@ -5,28 +5,26 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::process::Stdio;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use libcontainer::process::intel_rdt::setup_intel_rdt;
+use anyhow::{Context, Result, bail, ensure};
 use nix::sched::CloneFlags;
 use oci_spec::runtime::{LinuxNamespace, LinuxNamespaceType as Kind};
 use rust_criu::rust_criu_protobuf::rpc::{
     Cgroup_root, Criu_opts, Criu_req_type, Inherit_fd, Join_namespace,
 };
+use serde_json::value::RawValue;
 
-use super::protections::{Protections, ensure_keepable};
+use super::protections::{self, ensure_keepable};
 use super::rpc::Criu;
 use super::{DESCRIPTORS, Directories, EXTERNAL_NAMESPACES, Options, mounts, text};
-use crate::inspect::audit::Mark;
-use crate::plan::{Hardening, ProcessPlan};
-use crate::policy::host::Machine;
-use crate::runtime::cgroup::Cgroup;
+use crate::plan::{Plan, ProcessPlan};
 use crate::runtime::child::Streams;
-use crate::runtime::parent::{self, Created, Foreground, Request};
-use crate::runtime::state::{Container, SOCKET_WHILE_CREATING};
-use crate::spec::{Config, Namespace, non_empty};
+use crate::runtime::parent::{self, CreateOptions, Created, Launch};
+use crate::runtime::state::SOCKET_WHILE_CREATING;
+use crate::runtime::state::audit::Mark;
+use crate::spec::{Namespace, non_empty};
 use crate::support::files::{self, FileId};
 use crate::support::process::{Running, Saved};
-use crate::support::{channel, error};
+use crate::support::{channel, thread};
 
 /// The namespaces that CRIU joins by path, with its names for them.
 const JOINED_BY_PATH: [(Kind, &str); 5] = [
@@ -52,64 +50,49 @@ pub struct Restore {
     lsm_mount_context: Option<String>,
 }
 
-/// The container is running when this returns. On failure, nothing of it is left.
+/// The container is running when this returns. `compare_settings` gets those of the checkpoint and
+/// those of the plan, and refuses unless they confine alike.
 pub fn restore(
-    request: &Request,
+    options: &CreateOptions,
     restore: &Restore,
-    mut config: Config,
-    hardening: Option<(Hardening, Machine)>,
+    plan: &Plan,
+    first: ProcessPlan,
+    compare_settings: fn(Option<&RawValue>, Option<&RawValue>) -> Result<()>,
 ) -> Result<Created> {
-    let (mut plan, hardening) = ProcessPlan::first(config.process.clone(), &config, hardening)?;
-    hardening.iter().try_for_each(Hardening::load_apparmor)?;
-    let hardening = hardening.as_ref();
-    ensure_keepable(&config, hardening)?;
-    let (streams, mut foreground) = request.attachment.streams(&plan.process, request.detach)?;
-    let state = parent::initial_state(request.id, &config, hardening, &plan, &streams);
-    let mut container = Container::create(request.root, state)?;
-    let revived =
-        parent::notify::prepare(&container, &mut config, &mut plan.process).and_then(|()| {
-            let mut revival = Revival {
-                request,
-                restore,
-                config,
-                hardening,
-                container: &mut container,
-                streams,
-                foreground: foreground.as_mut(),
-            };
-            revival.run()
-        });
-    match revived {
-        Ok(init) => Ok(Created {
-            container,
-            init,
-            foreground,
-        }),
-        Err(failure) => {
-            parent::abandon(container)
-                .unwrap_or_else(|more| log::warn!("clean up: {}", error::describe(&more)));
-            Err(failure)
+    ensure_keepable(plan)?;
+    let checkpoint = protections::load(restore.options.images())?;
+    parent::launch(options, plan, first, |launch, streams| {
+        let mut restorer = Restorer {
+            launch,
+            restore,
+            streams,
+        };
+        let mut task = restore.options.for_criu(plan)?;
+        restorer.replace_pipes(&mut task)?;
+        compare_settings(
+            checkpoint.as_ref().map(|it| &*it.settings),
+            plan.confinement.settings.as_deref(),
+        )?;
+        if let Some(checkpoint) = &checkpoint {
+            restorer.launch.container.state.carried_out = checkpoint.ensure_same_as(plan)?;
         }
-    }
+        restorer.run(task, checkpoint.map(|it| it.restrictions))
+    })
 }
 
-struct Revival<'a> {
-    request: &'a Request<'a>,
+struct Restorer<'a> {
+    launch: Launch<'a>,
     restore: &'a Restore,
-    config: Config,
-    hardening: Option<&'a Hardening>,
-    container: &'a mut Container,
     streams: Streams,
-    foreground: Option<&'a mut Foreground>,
 }
 
-impl Revival<'_> {
-    fn run(&mut self) -> Result<Running> {
-        let options = &self.restore.options;
-        let mut task = options.for_criu(&self.config, self.hardening)?;
-        self.replace_pipes(&mut task)?;
-        let restrictions = Protections::of(&self.config, self.hardening)
-            .ensure_same_as_checkpoint(options.images())?;
+impl Restorer<'_> {
+    fn run(
+        &mut self,
+        mut task: Criu_opts,
+        restrictions: Option<BTreeSet<String>>,
+    ) -> Result<Running> {
+        let (options, plan) = (&self.restore.options, self.launch.plan);
         // The first process becomes our child, so that an engine's reaper inherits it.
         task.rst_sibling = Some(true);
         task.evasive_devices = Some(true);
@@ -118,15 +101,18 @@ impl Revival<'_> {
         task.lsm_mount_context = non_empty(&self.restore.lsm_mount_context).map(Into::into);
         let namespaces = self.join_namespaces(&mut task)?;
 
-        let mark = Mark::begin(self.hardening.map(|ours| &ours.policy));
+        let mark = Mark::begin(&plan.confinement);
         let (criu, directories) = self.start_criu(namespaces)?;
         let criu_pid = criu.pid();
         directories.name_in(&mut task);
-        let unfinished = self.container.short_path(SOCKET_WHILE_CREATING);
+        let unfinished = self.launch.container.short_path(SOCKET_WHILE_CREATING);
         File::create(&unfinished)?;
         self.admit(criu_pid)?;
         task.cg_root = cgroups_of(criu_pid)?;
-        task.ext_mnt = mounts::for_restore(&self.config, &self.container.cgroup()?.view())?;
+        task.ext_mnt = mounts::for_restore(
+            &self.launch.plan.spec,
+            &self.launch.container.cgroup()?.view(),
+        )?;
 
         let mut init = None;
         criu.call(
@@ -139,7 +125,7 @@ impl Revival<'_> {
                     ("orphan-pts-master", Some(master)) => self.hand_over_terminal(master),
                     // The processes are whole, and have not run yet.
                     ("post-restore", _) => {
-                        init = Some(self.record(stage.pid(), &restrictions)?);
+                        init = Some(self.record(stage.pid(), restrictions.as_ref())?);
                         mark.map_or(Ok(()), |mark| self.mark_processes(mark, criu_pid))
                     }
                     _ => Ok(()),
@@ -168,11 +154,14 @@ impl Revival<'_> {
     /// Returns the namespaces that CRIU needs open.
     fn join_namespaces(&self, task: &mut Criu_opts) -> Result<Vec<OwnedFd>> {
         ensure!(
-            !matches!(self.config.namespace(Kind::Cgroup), Namespace::Joined(_)),
+            !matches!(
+                self.launch.plan.spec.namespace(Kind::Cgroup),
+                Namespace::Joined(_)
+            ),
             "CRIU cannot restore into an existing cgroup namespace"
         );
         for (kind, name) in JOINED_BY_PATH {
-            if let Namespace::Joined(path) = self.config.namespace(kind) {
+            if let Namespace::Joined(path) = self.launch.plan.spec.namespace(kind) {
                 task.join_ns.push(Join_namespace {
                     ns: Some(name.into()),
                     ns_file: Some(text(path)?),
@@ -182,7 +171,7 @@ impl Revival<'_> {
         }
         let mut opened = Vec::new();
         for (kind, _, key) in EXTERNAL_NAMESPACES {
-            if let Namespace::Joined(path) = self.config.namespace(kind) {
+            if let Namespace::Joined(path) = self.launch.plan.spec.namespace(kind) {
                 let namespace = files::open_without_waiting(path)
                     .with_context(|| format!("open the {kind} namespace {}", path.display()))?;
                 task.inherit_fd
@@ -201,74 +190,56 @@ impl Revival<'_> {
                 std::mem::take(ends).map(|end| end.map_or(Stdio::null(), Into::into))
             }
         };
-        let (config, options) = (&self.config, &self.restore.options);
+        let (config, options) = (&self.launch.plan.spec, &self.restore.options);
         let start = || {
             mounts::stage(config).context("prepare the rootfs")?;
             // CRIU mounts in its work directory, which must therefore be of its own namespace.
             let directories = options.open_directories()?;
             Ok((Criu::start(streams, namespaces)?, directories))
         };
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, start)?;
-            thread.join().map_err(|_| anyhow!("a thread failed"))?
-        })
+        thread::apart(start)
     }
 
     /// CRIU's children inherit its cgroup. It stands in for the first process until there is one,
     /// so that `delete --force` finds everything after a crash.
     fn admit(&mut self, criu: i32) -> Result<()> {
-        let limits = self.request.for_cgroup(&self.config);
-        let mut cgroup = Cgroup::locate(&limits)?;
-        let state = &mut self.container.state;
-        state.cgroup = Some(cgroup.clone());
-        state.init = Some(Saved::new(criu)?);
-        state.owns_pid_namespace = false;
-        self.container.save()?;
-        let entered =
-            cgroup
-                .create(&limits)
-                .and_then(|()| match cgroup.ask_for_unit(criu, &limits)? {
-                    Some(starting) => cgroup.adopt(starting, criu, &limits),
-                    None => cgroup.admit(criu, &[], None),
-                });
-        self.container.state.cgroup = Some(cgroup);
-        entered?;
-        if let Some(rdt) = self.config.linux.intel_rdt() {
-            let pid = nix::unistd::Pid::from_raw(criu);
-            let (group, monitoring) =
-                setup_intel_rdt(Some(self.request.id), &pid, rdt).context("linux.intelRdt")?;
-            self.container.state.resctrl = monitoring.into_iter().chain(group).collect();
-        }
-        self.container.save()?;
-        self.container.cgroup()?.limit(&limits)
+        self.launch.container.state.init = Some(Saved::new(criu)?);
+        self.launch.container.state.owns_pid_namespace = false;
+        self.launch.create_cgroup()?;
+        let limits = self.launch.cgroup_spec();
+        let starting = self
+            .launch
+            .container
+            .cgroup_mut()?
+            .ask_for_unit(criu, &limits)?;
+        self.launch.admit(criu, starting, true)?;
+        self.launch.container.save()?;
+        self.launch.container.cgroup()?.limit(&limits)
     }
 
     fn set_up_namespaces(&mut self, pid: i32) -> Result<()> {
         let init = Running::open(pid)?;
-        self.container.state.init = Some(Saved::new(pid)?);
+        self.launch.container.state.init = Some(Saved::new(pid)?);
         // The network namespace is a new one, without what `create` set there.
-        let optional = self
-            .hardening
-            .iter()
-            .flat_map(|ours| &ours.policy.optional_sysctls);
-        let asked = self.config.linux.sysctl().iter().flatten();
+        let optional = self.launch.plan.confinement.optional_sysctls.iter();
+        let asked = self.launch.plan.spec.linux.sysctl().iter().flatten();
         let set = |name: &str, value: &str| {
             fs::write(format!("/proc/sys/{}", name.replace('.', "/")), value)
                 .with_context(|| format!("set the sysctl {name}"))
         };
-        if self.config.has_namespace(Kind::Network) {
-            parent::within(&init, CloneFlags::CLONE_NEWNET, || {
+        if self.launch.plan.spec.has_namespace(Kind::Network) {
+            thread::within(init.pidfd.as_fd(), CloneFlags::CLONE_NEWNET, || {
                 optional.for_each(|(name, value)| drop(set(name, value)));
                 asked
                     .filter(|(name, _)| name.starts_with("net.") && !name.contains('/'))
                     .try_for_each(|(name, value)| set(name, value))
-            })??;
+            })?;
         }
-        parent::run_runtime_hooks(&self.config, self.container, &init)
+        self.launch.run_runtime_hooks(&init)
     }
 
     fn hand_over_terminal(&mut self, master: OwnedFd) -> Result<()> {
-        match (&self.streams, &mut self.foreground) {
+        match (&self.streams, &mut self.launch.foreground) {
             (Streams::Terminal(Some(socket)), _) => {
                 channel::send_with(socket, b"/dev/ptmx", master.as_fd())
                     .map(drop)
@@ -279,42 +250,43 @@ impl Revival<'_> {
         }
     }
 
-    fn record(&mut self, pid: i32, restrictions: &BTreeSet<String>) -> Result<Running> {
-        let init = Running::open(pid)?;
-        let policy = self.hardening.map(|hardening| &hardening.policy);
-        mounts::restrict_root(&self.config, policy, &init)?;
-        if let Some(policy) = policy {
-            mounts::verify(&self.config, policy, restrictions, pid)?;
+    fn record(&mut self, pid: i32, restrictions: Option<&BTreeSet<String>>) -> Result<Running> {
+        let (init, mut plan) = (Running::open(pid)?, self.launch.plan.clone());
+        mounts::restrict_root(&plan.confinement, &init)?;
+        if let Some(restrictions) = restrictions {
+            mounts::verify(&plan, restrictions, &init)?;
         }
         // CRIU keeps the clocks steady with a time namespace, which `exec` has to join.
         let clocks = |process: &str| FileId::of(format!("/proc/{process}/ns/time"));
-        if !self.config.has_namespace(Kind::Time) && clocks(&pid.to_string()) != clocks("self") {
+        if !self.launch.plan.spec.has_namespace(Kind::Time)
+            && clocks(&pid.to_string()) != clocks("self")
+        {
             let mut time = LinuxNamespace::default();
             time.set_typ(Kind::Time);
-            self.config
+            plan.spec
                 .linux
                 .namespaces_mut()
                 .get_or_insert_default()
                 .push(time);
         }
-        self.container.save_plan(&self.config, self.hardening)?;
-        let state = &mut self.container.state;
+        self.launch.container.save_plan(&plan)?;
+        let state = &mut self.launch.container.state;
         state.init = Some(Saved::new(pid)?);
-        state.owns_pid_namespace = self.config.namespace(Kind::Pid) == Namespace::New;
-        self.container.save()?;
-        self.request.attachment.announce(&init, "standard")?;
+        state.owns_pid_namespace = self.launch.plan.spec.namespace(Kind::Pid) == Namespace::New;
+        self.launch.container.save()?;
+        self.launch.options.attachment.announce(&init, "standard")?;
         Ok(init)
     }
 
     /// For `denials`. CRIU restores each process's login uid, which gives it a new audit session.
     fn mark_processes(&self, mark: Mark, criu: i32) -> Result<()> {
-        let restored = self.container.cgroup()?.pids()?;
+        let restored = self.launch.container.cgroup()?.pids()?;
         for pid in restored.into_iter().filter(|pid| *pid != criu) {
             let own = fs::read_to_string(format!("/proc/{pid}/sessionid")).ok();
             let own = own.and_then(|text| text.trim().parse().ok());
             // Without a login uid there is no session, and the mark goes by the pid.
             let session = mark.session.and(own).filter(|id| *id != u32::MAX);
-            Mark { session, ..mark }.save(&self.container.directory, pid);
+            Mark { session, ..mark }.save(&self.launch.container.directory, pid);
         }
         Ok(())
     }

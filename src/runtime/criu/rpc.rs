@@ -2,8 +2,6 @@
 //!
 //! rust-criu gives us the messages. Its client cannot pre-dump, take our streams or join a cgroup.
 
-use std::io::IoSliceMut;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -14,12 +12,9 @@ use rust_criu::rust_criu_protobuf::rpc::{
     Criu_notify, Criu_opts, Criu_req, Criu_req_type, Criu_resp,
 };
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, Shutdown,
-    SocketFlags, SocketType,
-};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
-use crate::support::files;
+use crate::support::{channel, files};
 use crate::sys;
 
 const LARGEST_REPLY: usize = 64 * 1024;
@@ -123,21 +118,12 @@ impl Criu {
 
     fn receive(&self) -> Result<Option<(Criu_resp, Option<OwnedFd>)>> {
         let mut bytes = vec![0; LARGEST_REPLY];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let received = rustix::io::retry_on_intr(|| {
-            let parts = &mut [IoSliceMut::new(&mut bytes)];
-            rustix::net::recvmsg(&self.socket, parts, &mut control, RecvFlags::CMSG_CLOEXEC)
-        });
-        let length = received.context("read from criu")?.bytes;
+        let received = channel::receive_with(&self.socket, &mut bytes, RecvFlags::empty());
+        let (length, attached) = received.context("read from criu")?;
         if length == 0 {
             return Ok(None);
         }
         ensure!(length < LARGEST_REPLY, "criu's reply is too long");
-        let attached = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-            _ => None,
-        });
         let reply = Criu_resp::parse_from_bytes(&bytes[..length]).context("criu's reply")?;
         Ok(Some((reply, attached)))
     }

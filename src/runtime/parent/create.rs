@@ -1,24 +1,26 @@
-//! `create`: from a hardened spec to a confined process that waits for `start`.
+//! Makes a container, which `create` then fills with its first process and `restore` with those of a checkpoint.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
-use oci_spec::runtime::LinuxNamespaceType as Kind;
+use anyhow::{Context, Result, anyhow};
+use libcontainer::process::intel_rdt::setup_intel_rdt;
+use nix::unistd::Pid;
+use oci_spec::runtime::{ContainerState, LinuxNamespaceType as Kind, LinuxSeccomp};
 
-use super::first::Launch;
-use super::{Attachment, Foreground, destroy, notify, seal};
-use crate::plan::{Hardening, ProcessPlan};
-use crate::policy::host::Machine;
-use crate::runtime::cgroup;
+use super::{Attachment, Foreground, destroy, notify};
+use crate::plan::{Plan, ProcessPlan};
+use crate::runtime::cgroup::{Cgroup, CgroupSpec, Starting};
 use crate::runtime::child::Streams;
+use crate::runtime::hooks;
 use crate::runtime::state::{Container, SeccompAgent, State};
 use crate::spec::{Config, Namespace, items};
+use crate::support::apparmor::{self, StandIn};
 use crate::support::process::Running;
-use crate::support::{apparmor, caller, error};
+use crate::support::{caller, dirs, error};
 
-pub struct Request<'a> {
+pub struct CreateOptions<'a> {
     pub id: &'a str,
-    pub root: &'a Path,
+    pub root: PathBuf,
     pub attachment: &'a Attachment,
     pub detach: bool,
     pub systemd_cgroup: bool,
@@ -29,21 +31,6 @@ pub struct Request<'a> {
     pub is_sandbox: bool,
 }
 
-impl Request<'_> {
-    pub fn for_cgroup<'a>(&'a self, config: &'a Config) -> cgroup::Request<'a> {
-        let linux = &config.linux;
-        cgroup::Request {
-            id: self.id,
-            cgroups_path: linux.cgroups_path().as_deref(),
-            systemd: self.systemd_cgroup,
-            rootless: self.rootless_cgroup,
-            resources: linux.resources().as_ref(),
-            devices: items(linux.devices()),
-            annotations: Some(&config.annotations),
-        }
-    }
-}
-
 pub struct Created {
     /// Still locked.
     pub container: Container,
@@ -51,91 +38,148 @@ pub struct Created {
     pub foreground: Option<Foreground>,
 }
 
-/// On failure, nothing of the container is left.
-pub fn create(
-    request: &Request,
-    mut config: Config,
-    hardening: Option<(Hardening, Machine)>,
-) -> Result<Created> {
-    seal::ensure()?;
-    let mut process = config.process.clone();
-    let activated = if request.is_sandbox {
-        0
-    } else {
-        notify::pass_activation(&mut process)
-    };
-    let passed_descriptors = request.attachment.passed_descriptors(activated)?;
-    let (mut plan, hardening) = ProcessPlan::first(process, &config, hardening)?;
-    hardening.iter().try_for_each(Hardening::load_apparmor)?;
-    let (streams, mut foreground) = request.attachment.streams(&plan.process, request.detach)?;
+/// A container that has its id and its directory, and no process yet.
+pub struct Launch<'a> {
+    pub options: &'a CreateOptions<'a>,
+    pub plan: &'a Plan,
+    pub first: &'a ProcessPlan,
+    pub container: &'a mut Container,
+    pub foreground: Option<&'a mut Foreground>,
+}
 
-    let mut container = Container::create(
-        request.root,
-        initial_state(request.id, &config, hardening.as_ref(), &plan, &streams),
-    )?;
-    let launch = || -> Result<Running> {
-        if !request.is_sandbox {
-            notify::prepare(&container, &mut config, &mut plan.process)?;
-        }
-        let launch = Launch {
-            request,
-            config: &config,
-            hardening: hardening.as_ref(),
-            plan: &plan,
-            passed_descriptors,
-        };
-        launch.run(&mut container, streams, foreground.as_mut())
-    };
-    match { launch }() {
+/// Makes the container and has `fill` start its processes. On failure, nothing of it is left.
+pub fn launch(
+    options: &CreateOptions,
+    plan: &Plan,
+    mut first: ProcessPlan,
+    fill: impl FnOnce(Launch, Streams) -> Result<Running>,
+) -> Result<Created> {
+    plan.confinement.apparmor.map_or(Ok(()), StandIn::load)?;
+    let (streams, mut foreground) = options.attachment.streams(&first.process, options.detach)?;
+    let state = initial_state(options.id, plan, &first, &streams);
+    let mut container = Container::create(&options.root, state)?;
+    let filled = notify::prepare(&container, plan, &mut first.process).and_then(|()| {
+        let (first, container, foreground) = (&first, &mut container, foreground.as_mut());
+        fill(
+            Launch {
+                options,
+                plan,
+                first,
+                container,
+                foreground,
+            },
+            streams,
+        )
+    });
+    match filled {
         Ok(init) => Ok(Created {
             container,
             init,
             foreground,
         }),
-        Err(mut failure) => {
-            if container
-                .state
-                .cgroup
-                .as_ref()
-                .is_some_and(|cgroup| cgroup.oom_kills() > 0)
-            {
-                failure = failure.context("container init was OOM-killed (memory limit too low?)");
-            }
-            if let Err(more) = destroy::abandon(container) {
-                log::warn!("clean up: {}", error::describe(&more));
-            }
-            // AppArmor lets the namespace be made, so the failure is of some later step.
-            if !caller::is_root() && apparmor::program::is_denied_namespaces() {
-                failure = anyhow!(
-                    "AppArmor keeps this program from using user namespaces ({}); {}",
-                    error::describe(&failure),
-                    apparmor::program::remedy()
-                );
-            }
-            Err(failure)
-        }
+        Err(failure) => Err(abandon(container, failure)),
     }
 }
 
-pub fn initial_state(
-    id: &str,
-    config: &Config,
-    hardening: Option<&Hardening>,
-    plan: &ProcessPlan,
-    streams: &Streams,
-) -> State {
-    let notifies = plan.filter.as_ref().is_some_and(|filter| filter.notifies());
-    let seccomp_agent = config
-        .linux
-        .seccomp()
+/// Removes the container, and adds what is known of the cause to `failure`.
+fn abandon(container: Container, mut failure: anyhow::Error) -> anyhow::Error {
+    if container
+        .cgroup()
+        .is_ok_and(|cgroup| cgroup.oom_kills() > 0)
+    {
+        failure = failure.context("container init was OOM-killed (memory limit too low?)");
+    }
+    if let Err(more) = destroy::abandon(container) {
+        log::warn!("clean up: {}", error::describe(&more));
+    }
+    // AppArmor lets the namespace be made, so the failure is of some later step.
+    if !caller::is_root() && apparmor::program::is_denied_namespaces() {
+        return anyhow!(
+            "AppArmor keeps this program from using user namespaces ({}); {}",
+            error::describe(&failure),
+            apparmor::program::remedy()
+        );
+    }
+    failure
+}
+
+impl<'a> Launch<'a> {
+    pub fn cgroup_spec(&self) -> CgroupSpec<'a> {
+        let (options, spec) = (self.options, &self.plan.spec);
+        CgroupSpec {
+            id: options.id,
+            cgroups_path: spec.linux.cgroups_path().as_deref(),
+            systemd: options.systemd_cgroup,
+            rootless: options.rootless_cgroup,
+            resources: spec.linux.resources().as_ref(),
+            devices: items(spec.linux.devices()),
+            annotations: Some(&spec.annotations),
+        }
+    }
+
+    pub fn create_cgroup(&mut self) -> Result<()> {
+        let spec = self.cgroup_spec();
+        // Saved before anything is made, so that `delete --force` can clean up after a crash.
+        self.container.state.cgroup = Some(Cgroup::locate(&spec)?);
+        self.container.save()?;
+        self.container.cgroup_mut()?.create(&spec)
+    }
+
+    /// Puts the process into the unit that is `starting`, or else into the cgroup if it `is_outside`
+    /// that. It also joins its Intel RDT group.
+    pub fn admit(&mut self, pid: i32, starting: Option<Starting>, is_outside: bool) -> Result<()> {
+        let spec = self.cgroup_spec();
+        match starting {
+            Some(starting) => self.container.cgroup_mut()?.adopt(starting, pid, &spec)?,
+            None if is_outside => self.container.cgroup()?.admit(pid, &[], None)?,
+            None => {}
+        }
+        self.container.state.resctrl = join_rdt(&self.plan.spec, self.options.id, pid)?;
+        Ok(())
+    }
+
+    pub fn run_runtime_hooks(&self, init: &Running) -> Result<()> {
+        let (spec, state) = (
+            &self.plan.spec,
+            self.container.state.for_hooks(ContainerState::Creating),
+        );
+        let options = hooks::Options {
+            directory: Some(&spec.bundle),
+            default_env: None,
+            is_pointless: Some(&|| init.ends_within(Default::default()).unwrap_or(false)),
+        };
+        hooks::run("prestart", items(spec.hooks.prestart()), &state, options)?;
+        hooks::run(
+            "createRuntime",
+            items(spec.hooks.create_runtime()),
+            &state,
+            options,
+        )
+    }
+}
+
+/// Returns the directories that this made, innermost first.
+pub(super) fn join_rdt(spec: &Config, id: &str, pid: i32) -> Result<Vec<PathBuf>> {
+    let Some(rdt) = spec.linux.intel_rdt() else {
+        return Ok(Vec::new());
+    };
+    let (group, monitoring) =
+        setup_intel_rdt(Some(id), &Pid::from_raw(pid), rdt).context("linux.intelRdt")?;
+    Ok(monitoring.into_iter().chain(group).collect())
+}
+
+fn initial_state(id: &str, plan: &Plan, first: &ProcessPlan, streams: &Streams) -> State {
+    let (config, confinement) = (&plan.spec, &plan.confinement);
+    let notifies = first
+        .filter
         .as_ref()
-        .filter(|_| notifies)
-        .and_then(|seccomp| {
-            Some(SeccompAgent {
-                socket: seccomp.listener_path().clone()?,
-                metadata: seccomp.listener_metadata().clone(),
-            })
-        });
+        .is_some_and(|filter| filter.notifies());
+    let agent = |seccomp: &LinuxSeccomp| {
+        Some(SeccompAgent {
+            socket: seccomp.listener_path().clone()?,
+            metadata: seccomp.listener_metadata().clone(),
+        })
+    };
     let poststart = items(config.hooks.poststart()).to_vec();
     State {
         id: id.into(),
@@ -151,9 +195,9 @@ pub fn initial_state(
             || !items(config.hooks.start_container()).is_empty(),
         poststart,
         poststop: items(config.hooks.poststop()).to_vec(),
-        seccomp_agent,
-        git: hardening.and_then(|hardening| hardening.policy.git.clone()),
-        data_directory: hardening.map(|_| crate::support::dirs::data()),
+        seccomp_agent: config.linux.seccomp().as_ref().and_then(agent),
+        git: confinement.git.clone(),
+        data_directory: confinement.is_hardened().then(dirs::data),
         ..State::default()
     }
 }

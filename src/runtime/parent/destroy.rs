@@ -16,12 +16,7 @@ pub fn kill_all(container: &Container) -> Result<()> {
     let init = container.running()?;
     init.iter()
         .try_for_each(|init| init.signal(libc::SIGKILL))?;
-    let Some(cgroup) = container
-        .state
-        .cgroup
-        .as_ref()
-        .filter(|_| container.state.init.is_some())
-    else {
+    let (Some(cgroup), Some(_)) = (&container.state.cgroup, container.state.init) else {
         return Ok(());
     };
     // A frozen process of cgroup v1 does not die until it is thawed.
@@ -90,15 +85,12 @@ fn remove(container: Container, was_created: bool) -> Result<()> {
         .iter()
         .try_for_each(|overlay| overlay.release())?;
 
-    let (stopped, poststop) = (
-        state.for_hooks(ContainerState::Stopped),
-        state.poststop.clone(),
-    );
-    let has_had_a_process = state.init.is_some();
+    let stopped = state.for_hooks(ContainerState::Stopped);
+    let poststop = state.init.map_or(Vec::new(), |_| state.poststop.clone());
     container.remove()?;
     // The spec has every one of these run, whichever fails.
-    for hook in poststop.chunks(1).filter(|_| has_had_a_process) {
-        hooks::run("poststop", hook, &stopped, hooks::Setting::default())
+    for hook in poststop.chunks(1) {
+        hooks::run("poststop", hook, &stopped, hooks::Options::default())
             .unwrap_or_else(|failure| log::warn!("{}", error::describe(&failure)));
     }
     Ok(())

@@ -5,290 +5,217 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use libcontainer::process::intel_rdt::setup_intel_rdt;
 use log::Level;
 use nix::sched::CloneFlags;
-use oci_spec::runtime::{ContainerState, Hook, LinuxNamespaceType as Kind};
+use oci_spec::runtime::LinuxNamespaceType as Kind;
 
-use super::assist::Assistant;
+use super::broker::Broker;
+use super::create::{CreateOptions, Created, Launch, launch};
 use super::spawn::{Child, spawn};
-use super::{Foreground, Request, idmap, net_devices};
-use crate::plan::{Hardening, ProcessPlan};
-use crate::policy::host::Machine;
-use crate::policy::{Policy, kernel};
-use crate::protect::ephemeral::{self, Overlay};
+use super::{idmap, net_devices, notify};
+use crate::plan::{Access, Plan, ProcessPlan};
+use crate::protect::ephemeral::{Overlay, OverlayOptions};
 use crate::protect::network;
-use crate::runtime::cgroup::{self, Cgroup};
-use crate::runtime::child::namespaces::Entrance;
+use crate::runtime::cgroup::{Cgroup, Starting};
+use crate::runtime::child::namespaces::Namespaces;
 use crate::runtime::child::network::{Awaited, Maker};
-use crate::runtime::child::rootfs::Blueprint;
-use crate::runtime::child::{self, First, Role, Steps, Streams};
-use crate::runtime::hooks;
-use crate::runtime::state::{self, Container, report};
-use crate::spec::{Config, Namespace, items, outside_id};
-use crate::support::channel::Message;
+use crate::runtime::child::{self, First, Init, Role, Streams};
+use crate::runtime::message::Message;
+use crate::runtime::state::audit::Mark;
+use crate::runtime::state::{self, report};
+use crate::spec::{Namespace, items, outside_id};
 use crate::support::logging;
 use crate::support::process::{Running, Saved};
 
-pub struct Launch<'a> {
-    pub request: &'a Request<'a>,
-    pub config: &'a Config,
-    pub hardening: Option<&'a Hardening>,
-    pub plan: &'a ProcessPlan,
-    pub passed_descriptors: u32,
+/// Returns with a confined process that waits for `start`. The runtime's binary must be sealed.
+pub fn create(options: &CreateOptions, plan: &Plan, mut first: ProcessPlan) -> Result<Created> {
+    let activated = if options.is_sandbox {
+        0
+    } else {
+        notify::pass_activation(&mut first.process)
+    };
+    let passed_descriptors = options.attachment.passed_descriptors(activated)?;
+    launch(options, plan, first, |launch, streams| {
+        launch.run(streams, passed_descriptors)
+    })
 }
 
 impl Launch<'_> {
-    pub fn run(
-        &self,
-        container: &mut Container,
-        streams: Streams,
-        mut foreground: Option<&mut Foreground>,
-    ) -> Result<Running> {
-        let config = self.config;
-        let limits = self.request.for_cgroup(config);
-        let entrance = Entrance::for_first(config)?;
-        // Saved before anything is made, so that `delete --force` can clean up after a crash.
-        container.state.cgroup = Some(Cgroup::locate(&limits)?);
-        container.save()?;
-        self.prepare_overlay(container)?;
-        cgroup_of(container).and_then(|cgroup| cgroup.create(&limits))?;
-        let limits_come_late = Cgroup::may_forbid_mknod(&limits);
-        let mark = crate::inspect::audit::Mark::begin(self.policy());
-        let (maker, awaited) = child::network::hand_over(config)?.unzip();
-        let mut child = self.spawn(
-            container,
-            &entrance,
-            streams,
-            awaited.as_ref(),
-            limits_come_late,
-        )?;
+    fn run(mut self, streams: Streams, passed_descriptors: u32) -> Result<Running> {
+        let (plan, limits) = (self.plan, self.cgroup_spec());
+        let namespaces = Namespaces::for_first(&plan.spec)?;
+        self.create_cgroup()?;
+        self.prepare_overlay()?;
+        let mark = Mark::begin(&plan.confinement);
+        let (maker, awaited) = child::network::hand_over(&plan.spec)?.unzip();
+        let mut child = self.spawn(&namespaces, streams, awaited, passed_descriptors)?;
+        let pid = child.process.pid;
         if let Some(mark) = mark {
-            mark.save(&container.directory, child.process.pid);
+            mark.save(&self.container.directory, pid);
         }
 
         // This much is done while systemd starts the unit, or else while the child begins to mount.
-        let starting = cgroup_of(container)?.ask_for_unit(child.process.pid, &limits)?;
+        let starting = self.container.cgroup_mut()?.ask_for_unit(pid, &limits)?;
         maker.map(Maker::make_and_send).transpose()?;
-        let assistant = Assistant::new(config, &child.process)?;
-        let saves_plan_early = starting.is_some();
-        if saves_plan_early {
-            container.save_plan(config, self.hardening)?;
+        let broker = Broker::new(plan, &child.process)?;
+        self.release(&mut child, &namespaces, starting)?;
+        // The child would stand still if it had to ask during the next steps.
+        broker.serve_id_maps(&mut child)?;
+        if let Some(overlay) = &self.container.state.overlay {
+            overlay.record_holder(pid, plan.spec.is_in_user_namespace())?;
         }
-        self.admit(&mut child, container, &entrance, starting)?;
-        // The child would stand still if it had to ask during the next two steps.
-        assistant.serve_id_maps(&mut child)?;
-        if let Some(overlay) = &container.state.overlay {
-            overlay.record_holder(child.process.pid, config.is_in_user_namespace())?;
+        // Device rules that forbid `mknod` have to wait until the child has made its devices.
+        let limits_wait = Cgroup::may_forbid_mknod(&limits);
+        if !limits_wait {
+            self.container.cgroup()?.limit(&limits)?;
         }
-        if !limits_come_late {
-            container.cgroup()?.limit(&limits)?;
-        }
-        if !saves_plan_early {
-            container.save_plan(config, self.hardening)?;
-        }
-        loop {
-            match child.next(foreground.as_deref_mut())? {
-                (Message::Ready, _) => break,
+        self.container.save_plan(plan)?;
+        self.container.state.carried_out = loop {
+            match child.next(self.foreground.as_deref_mut())? {
+                (Message::Ready(record), _) => break Some(record),
                 (Message::Mounted, _) => {
-                    if limits_come_late {
-                        container.cgroup()?.limit(&limits)?;
+                    if limits_wait {
+                        self.container.cgroup()?.limit(&limits)?;
                     }
-                    net_devices::hand_over(config, &child.process)?;
-                    run_runtime_hooks(config, container, &child.process)?;
+                    net_devices::hand_over(&plan.spec, &child.process)?;
+                    self.run_runtime_hooks(&child.process)?;
                     child.proceed()?;
                 }
-                (request, attached) => assistant.answer(request, attached, &child)?,
+                (request, attached) => broker.answer(request, attached, &child)?,
             }
-        }
+        };
 
-        self.enforce_network(container, &child.process)?;
-        self.request
+        self.container.state.network = self.enforce_network(&child.process)?;
+        self.container.save()?;
+        self.options
             .attachment
             .announce(&child.process, "standard")?;
-        container.mark_created()?;
+        self.container.mark_created()?;
         // Until now, the child would have ended with us.
         child.proceed()?;
         Ok(child.release())
     }
 
-    fn policy(&self) -> Option<&Policy> {
-        self.hardening.map(|hardening| &hardening.policy)
-    }
-
-    fn prepare_overlay(&self, container: &mut Container) -> Result<()> {
-        let project = self.config.mounts.iter().find(|mount| mount.terms.overlay);
-        let Some((project, hardening)) = project.zip(self.hardening) else {
+    fn prepare_overlay(&mut self) -> Result<()> {
+        let Some((project, ..)) = self.plan.mounts().find(|(_, planned, _)| planned.overlay) else {
             return Ok(());
         };
-        container.state.overlay = Some(Overlay::prepare(&ephemeral::Request {
-            id: self.request.id,
+        self.container.state.overlay = Some(Overlay::prepare(&OverlayOptions {
+            id: self.options.id,
             project: &project.source,
-            masker: hardening.masker.as_ref(),
-            hide_git_dir: hardening.policy.settings.hides_git_dir(),
+            masker: self.plan.masker.as_ref(),
+            hide_git_dir: self.plan.confinement.hides_git_dir,
         })?);
-        container.save()
+        self.container.save()
     }
 
     fn spawn(
         &self,
-        container: &Container,
-        entrance: &Entrance,
+        namespaces: &Namespaces,
         streams: Streams,
-        network: Option<&Awaited>,
-        limits_come_late: bool,
+        network: Option<Awaited>,
+        passed_descriptors: u32,
     ) -> Result<Child> {
-        let (config, state, cgroup) = (self.config, &container.state, container.cgroup()?);
-        let gate = UnixListener::bind(container.short_path(state::SOCKET_WHILE_CREATING))
+        let (spec, state, cgroup) = (
+            &self.plan.spec,
+            &self.container.state,
+            self.container.cgroup()?,
+        );
+        let gate = UnixListener::bind(self.container.short_path(state::SOCKET_WHILE_CREATING))
             .context("create the start socket")?;
-        let mut notices = self
-            .policy()
-            .map_or(Vec::new(), |policy| policy.notices.clone());
+        let mut notices = self.plan.confinement.notices.clone();
         notices.extend(state.overlay.iter().flat_map(Overlay::notices));
-        notices
-            .iter()
-            .for_each(|notice| logging::record(Level::Warn, notice));
-        let view = cgroup.view();
+        for notice in &notices {
+            logging::record(Level::Warn, notice);
+        }
+        let hooks = [
+            spec.hooks.prestart(),
+            spec.hooks.create_runtime(),
+            spec.hooks.create_container(),
+        ];
         let first = First {
-            blueprint: Blueprint {
-                config,
-                policy: self.policy(),
-                cgroup: &view,
-                overlay: state.overlay.as_ref(),
-                no_pivot: self.request.no_pivot,
-            },
-            network,
+            cgroup: &cgroup.view(),
+            overlay: state.overlay.as_ref(),
+            no_pivot: self.options.no_pivot,
+            network: network.as_ref(),
             gate: &gate,
-            pauses_when_mounted: limits_come_late
-                || runtime_hooks(config)
-                    .iter()
-                    .any(|(_, hooks)| !hooks.is_empty())
-                || !items(config.hooks.create_container()).is_empty()
-                || config.linux.net_devices().is_some(),
-            new_keyring: !self.request.no_new_keyring,
-            ends_with_runtime: self.request.is_sandbox,
+            pauses_when_mounted: Cgroup::may_forbid_mknod(&self.cgroup_spec())
+                || hooks.iter().any(|hooks| !items(hooks).is_empty())
+                || spec.linux.net_devices().is_some(),
+            new_keyring: !self.options.no_new_keyring,
+            ends_with_runtime: self.options.is_sandbox,
             notices: &notices,
         };
-        let steps = Steps {
+        let init = Init {
             state,
-            config,
-            policy: self.policy(),
             plan: self.plan,
+            own: self.first,
             streams: &streams,
-            passed_descriptors: self.passed_descriptors,
+            passed_descriptors,
             role: Role::First(first),
         };
         spawn(
-            &steps,
-            entrance,
+            &init,
+            namespaces,
             &cgroup.entry(&[])?,
             cgroup.needs_adoption(),
         )
     }
 
-    /// Does what the child cannot begin without, and records it.
-    fn admit(
-        &self,
+    /// Does what the child cannot begin without, lets it begin, and records it.
+    fn release(
+        &mut self,
         child: &mut Child,
-        container: &mut Container,
-        entrance: &Entrance,
-        starting: Option<cgroup::Starting>,
+        namespaces: &Namespaces,
+        starting: Option<Starting>,
     ) -> Result<()> {
-        let (config, linux, pid) = (self.config, &self.config.linux, child.process.pid);
-        if entrance.clone_flags.contains(CloneFlags::CLONE_NEWUSER) {
+        let (spec, linux, pid) = (&self.plan.spec, &self.plan.spec.linux, child.process.pid);
+        if namespaces.clone_flags.contains(CloneFlags::CLONE_NEWUSER) {
             idmap::write(
                 pid,
                 items(linux.uid_mappings()),
                 items(linux.gid_mappings()),
             )?;
         }
-        let cgroup = cgroup_of(container)?;
-        if let Some(starting) = starting {
-            cgroup.adopt(starting, pid, &self.request.for_cgroup(config))?;
-        } else if child.is_outside_cgroup {
-            cgroup.admit(pid, &[], None)?;
-        }
-        let mounts_cgroup_writable = config.mounts.iter().any(|mount| {
+        self.admit(pid, starting, child.is_outside_cgroup)?;
+        let cgroup = self.container.cgroup()?;
+        let mounts_cgroup_writable = self.plan.mounts().any(|(mount, _, place)| {
             mount.filesystem == "cgroup"
-                && mount.destination == Path::new("/sys/fs/cgroup")
-                && !mount.is_read_only()
-                && !mount.terms.read_only
+                && place.path == Path::new("/sys/fs/cgroup")
+                && place.access == Access::Writable
         });
-        if mounts_cgroup_writable && config.namespace(Kind::Cgroup) == Namespace::New {
-            let user = self.plan.process.user();
+        if mounts_cgroup_writable && spec.namespace(Kind::Cgroup) == Namespace::New {
+            let user = self.first.process.user();
             cgroup.delegate(
                 outside_id(user.uid(), linux.uid_mappings()),
                 outside_id(user.gid(), linux.gid_mappings()),
             )?;
         }
-        if !container.state.owns_pid_namespace && !container.cgroup()?.exists() {
+        if !self.container.state.owns_pid_namespace && !cgroup.exists() {
             log::warn!(
                 "this container has neither a cgroup nor a PID namespace, so its processes cannot all \
                  be found and killed; give it one of the two"
             );
         }
-        if let Some(rdt) = linux.intel_rdt() {
-            let (group, monitoring) =
-                setup_intel_rdt(Some(self.request.id), &nix::unistd::Pid::from_raw(pid), rdt)
-                    .context("linux.intelRdt")?;
-            container.state.resctrl = monitoring.into_iter().chain(group).collect();
-        }
         if child.is_waiting {
             child.proceed()?;
         }
-        container.state.init = Some(Saved::new(pid)?);
-        container.save()
+        self.container.state.init = Some(Saved::new(pid)?);
+        self.container.save()
     }
 
-    fn enforce_network(&self, container: &mut Container, init: &Running) -> Result<()> {
-        let Some(rules) = self
-            .policy()
-            .map(|policy| policy.settings.network_rules())
-            .transpose()?
-            .flatten()
-        else {
-            return Ok(());
+    fn enforce_network(&self, init: &Running) -> Result<Option<network::Enforcement>> {
+        let Some(rules) = &self.plan.confinement.network else {
+            return Ok(None);
         };
-        let enforcement = network::enforce(
-            &rules,
-            &network::Target {
-                pid: init.pid,
-                pidfd: init.pidfd.as_fd(),
-                namespace: kernel::network_namespace(self.config, &Machine::default()),
-                cgroup_v2: container.cgroup()?.unified(),
-                refusal_log: &report::refusal_log(&container.directory),
-                upstream_is_ours: self.request.is_sandbox,
-            },
-        )?;
-        container.state.network = Some(enforcement);
-        container.save()
+        let target = network::Target {
+            pid: init.pid,
+            pidfd: init.pidfd.as_fd(),
+            namespace: self.plan.spec.namespace(Kind::Network),
+            cgroup_v2: self.container.cgroup()?.unified(),
+            refusal_log: &report::refusal_log(&self.container.directory),
+            upstream_is_ours: self.options.is_sandbox,
+        };
+        network::enforce(rules, &target).map(Some)
     }
-}
-
-fn runtime_hooks(config: &Config) -> [(&str, &[Hook]); 2] {
-    let hooks = &config.hooks;
-    [
-        ("prestart", items(hooks.prestart())),
-        ("createRuntime", items(hooks.create_runtime())),
-    ]
-}
-
-pub fn run_runtime_hooks(config: &Config, container: &Container, init: &Running) -> Result<()> {
-    let state = container.state.for_hooks(ContainerState::Creating);
-    let setting = hooks::Setting {
-        directory: Some(&config.bundle),
-        default_env: None,
-        is_pointless: Some(&|| init.ends_within(Default::default()).unwrap_or(false)),
-    };
-    runtime_hooks(config)
-        .iter()
-        .try_for_each(|(stage, hooks)| hooks::run(stage, hooks, &state, setting))
-}
-
-fn cgroup_of(container: &mut Container) -> Result<&mut Cgroup> {
-    container
-        .state
-        .cgroup
-        .as_mut()
-        .context("the container has no cgroup")
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::LinuxIdMapping;
 use rustix::process::{getegid, geteuid};
 
-use crate::spec::Config;
+use crate::plan::Plan;
 use crate::spec::mount::IdMap;
 use crate::support::caller;
 use crate::sys;
@@ -51,12 +51,12 @@ fn write_one(pid: i32, kind: &str, ranges: &[LinuxIdMapping], own_id: u32) -> Re
 }
 
 /// One user namespace for each distinct id map among a container's mounts.
-pub struct Namespaces<'a>(Vec<(&'a IdMap, OwnedFd)>);
+pub struct UserNamespaces<'a>(Vec<(&'a IdMap, OwnedFd)>);
 
-impl<'a> Namespaces<'a> {
-    pub fn new(config: &'a Config, init: i32) -> Result<Self> {
+impl<'a> UserNamespaces<'a> {
+    pub fn new(plan: &'a Plan, init: i32) -> Result<Self> {
         let mut made: Vec<(&IdMap, OwnedFd)> = Vec::new();
-        for mount in &config.mounts {
+        for (mount, planned, _) in plan.mounts() {
             let Some(map) = mount
                 .id_map
                 .as_ref()
@@ -71,7 +71,7 @@ impl<'a> Namespaces<'a> {
             } {
                 Ok(namespace) => made.push((map, namespace)),
                 // The host may have turned user namespaces off. The child then gives its notice.
-                Err(_) if mount.terms.owner_mapped => {}
+                Err(_) if planned.owner_mapped => {}
                 Err(error) => {
                     return Err(
                         error.context(format!("map ids for {}", mount.destination.display()))

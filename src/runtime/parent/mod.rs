@@ -1,6 +1,6 @@
 //! The runtime's side of a container's life: create, start, exec and destroy.
 
-mod assist;
+mod broker;
 mod create;
 mod destroy;
 mod exec;
@@ -10,6 +10,7 @@ mod idmap;
 mod net_devices;
 pub mod notify;
 pub mod seal;
+pub mod seccomp_agent;
 mod spawn;
 mod start;
 
@@ -25,11 +26,10 @@ use crate::support::process::Running;
 use crate::support::{channel, files};
 use crate::sys;
 
-pub use assist::within;
-pub use create::{Created, Request, create, initial_state};
-pub use destroy::{abandon, destroy, kill_all, lock_and_destroy, stop};
-pub use exec::{ExecRequest, exec};
-pub use first::run_runtime_hooks;
+pub use create::{CreateOptions, Created, Launch, launch};
+pub use destroy::{destroy, kill_all, lock_and_destroy, stop};
+pub use exec::{ExecOptions, exec};
+pub use first::create;
 pub use foreground::Foreground;
 pub use start::{run_poststart_hooks, start};
 

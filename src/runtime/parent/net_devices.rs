@@ -1,7 +1,7 @@
 //! Moves the network interfaces in `linux.netDevices` into the container.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result};
 use libcontainer::network::address::AddressClient;
@@ -13,9 +13,9 @@ use libcontainer::network::wrapper::create_network_client;
 use nix::sched::CloneFlags;
 use oci_spec::runtime::LinuxNetDevice;
 
-use super::assist::within;
 use crate::spec::Config;
 use crate::support::process::Running;
+use crate::support::thread;
 
 pub fn hand_over(config: &Config, init: &Running) -> Result<()> {
     config
@@ -31,7 +31,13 @@ pub fn hand_over(config: &Config, init: &Running) -> Result<()> {
 
 fn hand_over_one(name: &str, device: &LinuxNetDevice, init: &Running) -> Result<()> {
     let namespace = File::open(format!("/proc/{}/ns/net", init.pid))?;
-    let interfaces = || within(init, CloneFlags::CLONE_NEWNET, interface_indices)?;
+    let interfaces = || {
+        thread::within(
+            init.pidfd.as_fd(),
+            CloneFlags::CLONE_NEWNET,
+            interface_indices,
+        )
+    };
     let before = interfaces()?;
     // The kernel drops an interface's addresses when it changes namespace.
     let addresses = dev_change_net_namespace(name, namespace.as_raw_fd(), device)?;
@@ -41,7 +47,7 @@ fn hand_over_one(name: &str, device: &LinuxNetDevice, init: &Running) -> Result<
         .find(|index| !before.contains(index));
     let index = index.context("it did not arrive in the container")?;
     let name = resolve_device_name(device, name);
-    within(init, CloneFlags::CLONE_NEWNET, || {
+    thread::within(init.pidfd.as_fd(), CloneFlags::CLONE_NEWNET, || {
         let mut links = LinkClient::new(create_network_client())?;
         setup_addresses_in_network_namespace(
             &addresses,
@@ -50,7 +56,7 @@ fn hand_over_one(name: &str, device: &LinuxNetDevice, init: &Running) -> Result<
             &mut AddressClient::new(create_network_client())?,
         )?;
         Ok(links.set_up(index)?)
-    })?
+    })
 }
 
 fn interface_indices() -> Result<Vec<u32>> {

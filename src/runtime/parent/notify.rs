@@ -4,16 +4,16 @@ use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
 use oci_spec::runtime::Process;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::plan::{NOTIFY_DIRECTORY, Plan};
 use crate::runtime::state::Container;
 use crate::spec::process::set_variable;
-use crate::spec::{Config, Mount};
 use crate::support::channel;
 use crate::support::process::Running;
 
@@ -44,17 +44,27 @@ fn hosts_socket() -> Option<String> {
         .filter(|path| !path.is_empty())
 }
 
-/// The container gets a socket of ours, so that it can say "ready" to systemd and nothing else.
-pub fn prepare(container: &Container, config: &mut Config, process: &mut Process) -> Result<()> {
-    if hosts_socket().is_none() {
-        return Ok(());
-    }
+/// Where the socket of the container `id` will be, if systemd waits to hear from it. The container
+/// gets a socket of ours, so that it can say "ready" and nothing else.
+pub fn directory(root: &Path, id: &str) -> Option<PathBuf> {
+    hosts_socket().map(|_| root.join(id).join(DIRECTORY))
+}
+
+pub(super) fn prepare(container: &Container, plan: &Plan, process: &mut Process) -> Result<()> {
     let directory = container.directory.join(DIRECTORY);
-    fs::DirBuilder::new().mode(0o755).create(&directory)?;
-    let mut mount = Mount::bind(&directory, &Path::new("/run").join(DIRECTORY));
-    mount.terms.read_only = true;
-    config.mounts.push(mount);
-    set_variable(process, "NOTIFY_SOCKET", &format!("/run/{SOCKET}"));
+    if plan
+        .spec
+        .mounts
+        .last()
+        .is_some_and(|mount| mount.source == directory)
+    {
+        fs::DirBuilder::new().mode(0o755).create(&directory)?;
+        set_variable(
+            process,
+            "NOTIFY_SOCKET",
+            &format!("{NOTIFY_DIRECTORY}/notify.sock"),
+        );
+    }
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Runs the runtime from a view of its binary that nothing can write.
 //!
-//! Our child becomes the container's process, and could be made to hand it `/proc/self/exe`.
+//! Our child becomes the container's process, and could be made to hand it `/proc/self/exe`
+//! for writing (CVE-2019-5736).
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsString};
@@ -11,8 +12,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use procfs_core::FromRead;
-use procfs_core::process::Stat;
 use rustix::fs::{CWD, MemfdFlags, SealFlags, StatVfsMountFlags};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
@@ -44,8 +43,7 @@ pub fn ensure() -> Result<()> {
 /// Where the kernel allows this, it saves a second start of libc and its relocations.
 fn switch_to(sealed: &OwnedFd) -> Result<()> {
     let opened = files::reopen(sealed)?;
-    let own = Stat::from_file("/proc/self/stat")?;
-    Ok(sys::executable::switch_to(opened.as_fd(), &own)?)
+    Ok(sys::executable::switch_to(opened.as_fd())?)
 }
 
 fn start_over(sealed: OwnedFd) -> Result<Infallible> {

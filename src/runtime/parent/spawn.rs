@@ -10,10 +10,11 @@ use nix::unistd::Pid;
 
 use super::Foreground;
 use crate::runtime::cgroup::Entry;
-use crate::runtime::child::namespaces::Entrance;
-use crate::runtime::child::{self, Role, Steps};
+use crate::runtime::child::namespaces::Namespaces;
+use crate::runtime::child::{self, Init, Role};
+use crate::runtime::message::Message;
 use crate::spec::non_empty;
-use crate::support::channel::{Channel, Message};
+use crate::support::channel::Channel;
 use crate::support::process::Running;
 use crate::support::{caller, error};
 use crate::sys;
@@ -42,27 +43,28 @@ impl Drop for Reaper {
 }
 
 /// With `waits`, the child waits for the runtime in any case.
-pub fn spawn(steps: &Steps, entrance: &Entrance, cgroup: &Entry, waits: bool) -> Result<Child> {
-    inherit_attributes(steps)?;
-    // Others in its PID namespace must not reach the child through /proc. An ordinary user's
+pub fn spawn(init: &Init, namespaces: &Namespaces, cgroup: &Entry, waits: bool) -> Result<Child> {
+    inherit_attributes(init)?;
+    // Others in its PID namespace must not reach the child through /proc (CVE-2016-9962).
+    // An ordinary user's
     // runtime has no other way to it, so one with a PID or user namespace of its own stays reachable.
-    if caller::is_root() || entrance.clone_flags.is_empty() {
+    if caller::is_root() || namespaces.clone_flags.is_empty() {
         nix::sys::prctl::set_dumpable(false)?;
     }
     let (ours, theirs) = Channel::pair()?;
-    let waits = waits || entrance.clone_flags.contains(CloneFlags::CLONE_NEWUSER);
-    let has_helper = entrance.needs_helper();
+    let waits = waits || namespaces.clone_flags.contains(CloneFlags::CLONE_NEWUSER);
+    let has_helper = namespaces.needs_helper();
     let flags = if has_helper {
         CloneFlags::empty()
     } else {
-        entrance.clone_flags
+        namespaces.clone_flags
     };
     let mut theirs = Some(theirs);
     let mut clone = |into: Option<BorrowedFd>, waits: bool| {
         sys::process::fork(flags, into, || {
             theirs
                 .take()
-                .map_or(1, |channel| enter(steps, entrance, cgroup, channel, waits))
+                .map_or(1, |channel| enter(init, namespaces, cgroup, channel, waits))
         })
     };
     let (pid, is_outside_cgroup) = match clone(cgroup.unified_dir(), waits) {
@@ -107,14 +109,14 @@ fn explain_clone(errno: nix::Error, flags: CloneFlags) -> anyhow::Error {
 }
 
 /// What takes a privilege on the host to set, and passes to the child by itself.
-fn inherit_attributes(steps: &Steps) -> Result<()> {
-    let process = &steps.plan.process;
+fn inherit_attributes(init: &Init) -> Result<()> {
+    let process = init.process();
     child::raise_hard_limits(process)?;
     if let Some(score) = process.oom_score_adj() {
         std::fs::write("/proc/self/oom_score_adj", score.to_string())
             .with_context(|| format!("set oomScoreAdj to {score}"))?;
     }
-    if let Role::Later(_) = steps.role
+    if let Role::Exec(_) = init.role
         && let Some(cpus) = process
             .exec_cpu_affinity()
             .as_ref()
@@ -134,16 +136,22 @@ fn inherit_attributes(steps: &Steps) -> Result<()> {
 }
 
 /// The first steps of the child, or of the helper that makes it.
-fn enter(steps: &Steps, entrance: &Entrance, cgroup: &Entry, channel: Channel, waits: bool) -> i32 {
+fn enter(
+    init: &Init,
+    namespaces: &Namespaces,
+    cgroup: &Entry,
+    channel: Channel,
+    waits: bool,
+) -> i32 {
     // The log is a path on the host. What the child has to say goes through the channel.
     log::set_max_level(log::LevelFilter::Off);
     let join = || -> Result<()> {
         cgroup.join_self()?;
-        entrance.join()?;
-        let mut needed = steps.descriptors();
+        namespaces.join()?;
+        let mut needed = init.descriptors();
         needed.push(channel.as_fd());
         Ok(sys::descriptors::close_all_from(
-            3 + steps.passed_descriptors,
+            3 + init.passed_descriptors,
             &needed,
         )?)
     };
@@ -158,15 +166,15 @@ fn enter(steps: &Steps, entrance: &Entrance, cgroup: &Entry, channel: Channel, w
         if waits && channel.wait().is_err() {
             1
         } else {
-            child::run(steps, channel)
+            child::run(init, channel)
         }
     };
-    if !entrance.needs_helper() {
+    if !namespaces.needs_helper() {
         return go_on(channel, waits);
     }
     // The runtime's child, not ours. It waits, so that our message is the first.
     let mut channel = Some(channel);
-    let flags = entrance.clone_flags | CloneFlags::CLONE_PARENT;
+    let flags = namespaces.clone_flags | CloneFlags::CLONE_PARENT;
     let forked = sys::process::fork(flags, None, || {
         channel.take().map_or(1, |channel| go_on(channel, true))
     });

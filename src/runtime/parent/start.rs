@@ -8,11 +8,11 @@ use oci_spec::runtime::{ContainerProcessState, ContainerState};
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use super::destroy;
-use crate::plan::seccomp;
 use crate::runtime::hooks;
+use crate::runtime::message::Message;
 use crate::runtime::state::{Container, SOCKET_WHEN_CREATED, State};
 use crate::spec;
-use crate::support::channel::{Channel, Message};
+use crate::support::channel::Channel;
 use crate::support::process::Running;
 
 /// The container must be locked, and is unlocked on the way. If a step fails, it is stopped.
@@ -39,7 +39,7 @@ pub fn start(container: &Container, init: &Running) -> Result<()> {
 /// If one fails, the runtime specification has the caller destroy the container.
 pub fn run_poststart_hooks(container: &Container) -> Result<()> {
     let state = &container.state;
-    let setting = hooks::Setting {
+    let setting = hooks::Options {
         directory: Some(&state.bundle),
         default_env: None,
         is_pointless: Some(&|| container.is_removed()),
@@ -89,5 +89,5 @@ fn forward_listener(
         .set_pid(process.pid)
         .set_metadata(agent.metadata.clone())
         .set_state(state.for_hooks(status));
-    seccomp::send_listener(&agent.socket, listener.as_fd(), &message)
+    super::seccomp_agent::send_listener(&agent.socket, listener.as_fd(), &message)
 }

@@ -4,17 +4,16 @@
 //! the audit session, which every child inherits.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::Result;
 use chrono::Utc;
 use oci_spec::runtime::Capability;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::Policy;
-use crate::support::caller;
+use crate::plan::Confinement;
+use crate::support::kernel;
 
 const FILE: &str = "audit.jsonl";
 /// Health checks add a mark every few seconds. When the file is full it replaces the older one.
@@ -31,33 +30,14 @@ pub struct Mark {
     pub since: i64,
 }
 
-/// Asking the kernel would start a kernel thread, so this looks for the usual two causes.
-pub fn is_on() -> bool {
-    static ON: LazyLock<bool> = LazyLock::new(|| {
-        let has_daemon = ["/run/auditd.pid", "/run/audit/auditd.pid"]
-            .iter()
-            .any(|path| Path::new(path).exists());
-        (has_daemon || is_on_since_boot()) && caller::is_root() && !caller::in_user_namespace()
-    });
-    *ON
-}
-
-fn is_on_since_boot() -> bool {
-    let mut line = [0; 4096];
-    let read = File::open("/proc/cmdline").and_then(|mut file| file.read(&mut line));
-    line[..read.unwrap_or(0)]
-        .split(u8::is_ascii_whitespace)
-        .any(|word| matches!(word, b"audit=1" | b"audit=on"))
-}
-
 impl Mark {
     /// To be called before the clone. `None` if the kernel will record nothing.
-    pub fn begin(policy: Option<&Policy>) -> Option<Self> {
+    pub fn begin(confinement: &Confinement) -> Option<Self> {
+        if !confinement.is_hardened() || !kernel::audit_is_on() {
+            return None;
+        }
         // A login service sets the login uid itself, and could no longer once we had.
-        let may_log_users_in = policy
-            .filter(|_| is_on())?
-            .capabilities
-            .contains(&Capability::Setuid);
+        let may_log_users_in = confinement.capabilities.contains(&Capability::Setuid);
         Some(Self {
             pid: 0,
             session: (!may_log_users_in).then(new_session).flatten(),

@@ -17,23 +17,21 @@ use oci_spec::runtime::{self as oci, ContainerState, Hook};
 use rustix::fs::{Access, AtFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
-use crate::plan::Hardening;
-use crate::policy::facts::GitScan;
+use crate::plan::git::GitScan;
+use crate::plan::{CarriedOut, Plan, migrate};
 use crate::protect::ephemeral::Overlay;
 use crate::protect::network::Enforcement;
 use crate::runtime::cgroup::Cgroup;
-use crate::spec::Config;
 use crate::support::files;
 use crate::support::process::{Running, Saved};
 
 /// The version of all the files in a container's directory.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 const STATE: &str = "state.json";
-/// The spec as enforced. `exec` reads it, never the bundle.
-const CONFIG: &str = "enforced.json";
-const POLICY: &str = "policy.json";
+const PLAN: &str = "plan.json";
 /// The first process listens here. The socket's name says how far the container has come.
 pub const SOCKET_WHILE_CREATING: &str = "creating.sock";
 pub const SOCKET_WHEN_CREATED: &str = "start.sock";
@@ -64,7 +62,9 @@ pub struct State {
     pub overlay: Option<Overlay>,
     pub network: Option<Enforcement>,
     pub git: Option<GitScan>,
-    /// Where the report goes. Podman's `delete` lacks the variables that say so.
+    /// How the plan's steps went. Format 1 has no such record.
+    pub carried_out: Option<CarriedOut>,
+    /// Where the report goes, if there is one. Podman's `delete` lacks the variables that say so.
     pub data_directory: Option<PathBuf>,
 }
 
@@ -209,7 +209,7 @@ impl Container {
     pub fn reload(&mut self) -> Result<()> {
         let state: State = self.load(STATE)?.ok_or(Missing)?;
         ensure!(
-            state.format == FORMAT,
+            (1..=FORMAT).contains(&state.format),
             "container {} is in state format {}, which this version cannot read; upgrade construct-runc",
             self.state.id,
             state.format
@@ -245,27 +245,47 @@ impl Container {
         self.store(STATE, &self.state)
     }
 
-    /// Saves what `exec` and `explain` need, and makes the container findable.
-    pub fn save_plan(&self, config: &Config, hardening: Option<&Hardening>) -> Result<()> {
-        // Written even when there is none, so that a lost file cannot read as "unconfined".
-        self.store(POLICY, &hardening)?;
-        self.store(CONFIG, config)?;
+    /// Also makes the container findable.
+    pub fn save_plan(&self, plan: &Plan) -> Result<()> {
+        self.store(PLAN, plan)?;
         index::add(&self.directory);
         Ok(())
     }
 
-    pub fn config(&self) -> Result<Config> {
-        Ok(self.load(CONFIG)?.ok_or(Missing)?)
+    /// A lost file is an error, and never reads as "unconfined".
+    pub fn plan(&self) -> Result<Plan> {
+        match self.load(PLAN)? {
+            None if self.state.format == 1 => migrate::plan(
+                &self.load("enforced.json")?.ok_or(Missing)?,
+                &self.load("policy.json")?.ok_or(Missing)?,
+            ),
+            plan => Ok(plan.ok_or(Missing)?),
+        }
     }
 
-    /// `None` under the profile `off`.
-    pub fn hardening(&self) -> Result<Option<Hardening>> {
-        Ok(self.load(POLICY)?.ok_or(Missing)?)
+    /// The plan's [`Confinement`](crate::plan::Confinement) as JSON, which `delete` has no need to parse.
+    /// `None` under the profile `off`, and if `create` did not get as far as saving it.
+    fn confinement_json(&self) -> Result<Option<Box<RawValue>>> {
+        #[derive(Deserialize)]
+        struct Part {
+            confinement: Box<RawValue>,
+        }
+        if self.state.format == 1 && self.has("enforced.json") {
+            let confinement = self.plan()?.confinement;
+            let json = confinement
+                .is_hardened()
+                .then(|| to_raw_value(&confinement));
+            return Ok(json.transpose()?);
+        }
+        match self.state.data_directory {
+            Some(_) => Ok(self.load(PLAN)?.map(|part: Part| part.confinement)),
+            None => Ok(None),
+        }
     }
 
-    /// The same, as JSON.
-    pub fn hardening_json(&self) -> Result<Option<Vec<u8>>> {
-        Ok(self.read(POLICY)?.filter(|json| json != b"null"))
+    pub fn cgroup_mut(&mut self) -> Result<&mut Cgroup> {
+        let cgroup = self.state.cgroup.as_mut();
+        cgroup.context("the container has no cgroup")
     }
 
     pub fn cgroup(&self) -> Result<&Cgroup> {

@@ -9,7 +9,7 @@ use rustix::fs::CWD;
 use rustix::mount::{OpenTreeFlags, open_tree};
 
 use super::Finding;
-use crate::policy::OLDEST_LANDLOCK;
+use crate::plan;
 use crate::settings::Landlock;
 use crate::support::apparmor::program;
 use crate::support::caller;
@@ -49,7 +49,7 @@ pub fn version(release: &str) -> Finding {
 }
 
 pub fn landlock(abi: i32, wanted: Landlock) -> Finding {
-    if abi < OLDEST_LANDLOCK {
+    if abi < plan::Landlock::OLDEST_ABI {
         let detail = if abi > 0 {
             "ABI 1 breaks renames between directories"
         } else {

@@ -6,12 +6,12 @@ mod kernel;
 pub mod probe;
 mod trial;
 
-use std::collections::HashMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use serde::Serialize;
 
-use crate::cli::options::Global;
 use crate::settings::Settings;
 use crate::support::dirs;
 use crate::support::error::describe;
@@ -83,8 +83,15 @@ pub struct Diagnosis {
     checks: Vec<Check>,
 }
 
-pub fn examine(global: &Global) -> Diagnosis {
-    let (config, settings) = config(global);
+/// The global flags, which the trial container gets too.
+pub struct Invocation<'a> {
+    pub root: PathBuf,
+    pub config: Option<&'a Path>,
+    pub assignments: &'a [String],
+}
+
+pub fn examine(global: &Invocation, settings: Result<Option<Settings>>) -> Diagnosis {
+    let (config, settings) = config(global, settings);
     let wanted = settings
         .as_ref()
         .map(|settings| settings.landlock)
@@ -127,13 +134,13 @@ pub fn examine(global: &Global) -> Diagnosis {
     }
 }
 
-fn config(global: &Global) -> (Finding, Option<Settings>) {
+fn config(global: &Invocation, settings: Result<Option<Settings>>) -> (Finding, Option<Settings>) {
     let file = global
         .config
-        .clone()
+        .map(PathBuf::from)
         .or_else(|| dirs::config_files().find(|file| file.exists()));
     let file = file.map_or("no config file".into(), |file| file.display().to_string());
-    match global.settings(&HashMap::new()) {
+    match settings {
         Ok(Some(settings)) => (
             Finding::ok(format!("{file}; the profile is {}", settings.profile)),
             Some(settings),

@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, StatVfsMountFlags};
 use tempfile::TempDir;
 
-use super::Finding;
 use super::kernel::Restriction;
 use super::probe::Seen;
+use super::{Finding, Invocation};
 use crate::NAME;
-use crate::cli::options::Global;
+use crate::plan::seccomp::ProfileName;
 use crate::settings::Settings;
 use crate::setup::install::OWN_BINARY;
 use crate::support::error::describe;
@@ -21,7 +21,7 @@ use crate::support::{caller, dirs};
 
 /// The findings on the container, and on a browser's sandbox in it.
 pub fn run(
-    global: &Global,
+    global: &Invocation,
     settings: &Settings,
     restriction: Option<&Restriction>,
 ) -> [Finding; 2] {
@@ -68,13 +68,13 @@ pub fn scratch_project() -> Result<TempDir> {
     Ok(project)
 }
 
-fn start(global: &Global, settings: &Settings) -> Result<Seen> {
+fn start(global: &Invocation, settings: &Settings) -> Result<Seen> {
     let project = scratch_project().context("make a scratch project")?;
     let mut command = Command::new(OWN_BINARY);
     command
         .arg(format!("--profile={}", settings.profile))
         .arg("--root")
-        .arg(global.root());
+        .arg(&global.root);
     // Its report is nobody's concern. An overlay, though, has to be tried in its real place.
     let reports = tempfile::tempdir_in(project.path().parent().unwrap_or(project.path()))?;
     if !settings.is_ephemeral() {
@@ -138,7 +138,7 @@ fn browser(seen: &Seen, settings: &Settings, restriction: Option<&Restriction>) 
         return Finding::ok("user, PID, network and IPC namespaces, id maps and chroot work");
     };
     let remedy = match restriction {
-        _ if !["chrome", "nested"].contains(&settings.seccomp.as_str()) => {
+        _ if !matches!(settings.seccomp, ProfileName::Chrome | ProfileName::Nested) => {
             format!("the seccomp profile is {}; run browsers under the profile agent, or set `seccomp = \"chrome\"`", settings.seccomp)
         }
         Some(found) => found.remedy.clone(),

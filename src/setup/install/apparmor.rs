@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::text::TextFile;
-use super::{Change, Plan, Site};
+use super::{Change, Edits, Site};
 use crate::support::apparmor::{self, program};
 
 pub const FILE: &str = "/etc/apparmor.d/construct-runc";
@@ -17,7 +17,7 @@ pub fn is_supported(site: &Site) -> Result<bool> {
 }
 
 /// A file that is there stays as it is, since an administrator may have changed it.
-pub fn plan_install(site: &Site, plan: &mut Plan) -> Result<()> {
+pub fn plan_install(site: &Site, plan: &mut Edits) -> Result<()> {
     let file = TextFile::load(site, Path::new(FILE))?;
     let text = if file.exists() {
         file.text
@@ -32,7 +32,7 @@ pub fn plan_install(site: &Site, plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-pub fn plan_uninstall(site: &Site, plan: &mut Plan) -> Result<()> {
+pub fn plan_uninstall(site: &Site, plan: &mut Edits) -> Result<()> {
     let file = TextFile::load(site, Path::new(FILE))?;
     if file.exists() && file.text != program::PROFILE {
         plan.notes.push(format!(

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Change, NAMES, Plan, Runtime, Site};
+use super::{Change, Edits, NAMES, Runtime, Site};
 use crate::NAME;
 use crate::support::files::FileId;
 
@@ -24,7 +24,7 @@ pub fn is_this_program(path: &Path) -> bool {
             || (size(path) == size(own) && fs::read(path).ok() == fs::read(own).ok()))
 }
 
-pub fn place(site: &Site, given: Option<&Path>, plan: &mut Plan) -> Result<Vec<Runtime>> {
+pub fn place(site: &Site, given: Option<&Path>, plan: &mut Edits) -> Result<Vec<Runtime>> {
     let own_directory = match &site.user {
         Some(user) => user.home.join(".local/bin"),
         None => "/usr/local/bin".into(),
@@ -75,7 +75,7 @@ fn checked(site: &Site, path: &Path) -> Result<PathBuf> {
     Ok(path.into())
 }
 
-fn find_or_copy(site: &Site, own_directory: &Path, plan: &mut Plan) -> Result<PathBuf> {
+fn find_or_copy(site: &Site, own_directory: &Path, plan: &mut Edits) -> Result<PathBuf> {
     let directories = SYSTEM_DIRECTORIES
         .map(Path::new)
         .into_iter()
@@ -97,7 +97,7 @@ fn find_or_copy(site: &Site, own_directory: &Path, plan: &mut Plan) -> Result<Pa
     Ok(binary)
 }
 
-fn link(site: &Site, name: PathBuf, binary: &Path, plan: &mut Plan) -> Result<PathBuf> {
+fn link(site: &Site, name: PathBuf, binary: &Path, plan: &mut Edits) -> Result<PathBuf> {
     let path = site.locate_link(&name)?;
     ensure!(
         path.is_symlink() || !path.exists(),

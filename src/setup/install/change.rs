@@ -15,7 +15,7 @@ use crate::support::apparmor::program;
 use crate::support::escape::printable;
 
 #[derive(Default)]
-pub struct Plan {
+pub struct Edits {
     /// In order: programs come before the config that names them.
     pub changes: Vec<Change>,
     /// What the user must know or do.

@@ -13,7 +13,7 @@ use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
 
 use super::drop_in::{self, HEADER, effective};
 use super::text::TomlFile;
-use super::{Config, NAMES, Plan, Runtime, Site};
+use super::{Config, Edits, NAMES, Runtime, Site};
 
 const SHIM: &str = "io.containerd.runc.v2";
 const DROP_IN: &str = "99-construct-runc.toml";
@@ -227,7 +227,7 @@ impl<'a> Containerd<'a> {
             .unwrap_or(false)
     }
 
-    fn write(&self, target: &TomlFile, runtimes: &[Runtime], plan: &mut Plan) -> Result<()> {
+    fn write(&self, target: &TomlFile, runtimes: &[Runtime], plan: &mut Edits) -> Result<()> {
         let mut document = target.document.clone();
         let added = self.add(&mut document, self.version_of(target), runtimes);
         added.with_context(|| target.file.is_invalid())?;
@@ -305,7 +305,7 @@ impl Config for Containerd<'_> {
         Some((KEY, self.settings(&[KEY]).find_map(Item::as_str)?.into()))
     }
 
-    fn register(&self, runtimes: &[Runtime], plan: &mut Plan) -> Result<()> {
+    fn register(&self, runtimes: &[Runtime], plan: &mut Edits) -> Result<()> {
         let target = self.target()?;
         self.write(&target, runtimes, plan)?;
         // A tool such as NVIDIA's makes its import anew, from the section in the rest of the config.
@@ -325,7 +325,7 @@ impl Config for Containerd<'_> {
         Ok(())
     }
 
-    fn unregister(&self, plan: &mut Plan) -> Result<()> {
+    fn unregister(&self, plan: &mut Edits) -> Result<()> {
         for file in &self.files {
             let keys = runtimes_keys(self.version_of(file));
             if file.get(&keys).is_none() {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::drop_in::{self, HEADER, Layers, effective, quoted};
-use super::{Config, Plan, Runtime, Site};
+use super::{Config, Edits, Runtime, Site};
 
 pub struct Crio(Layers);
 
@@ -48,7 +48,7 @@ impl Config for Crio {
         ))
     }
 
-    fn register(&self, runtimes: &[Runtime], plan: &mut Plan) -> Result<()> {
+    fn register(&self, runtimes: &[Runtime], plan: &mut Edits) -> Result<()> {
         let mut text = HEADER.to_owned();
         for Runtime { name, path } in runtimes {
             text += &format!(
@@ -63,7 +63,7 @@ impl Config for Crio {
         Ok(())
     }
 
-    fn unregister(&self, plan: &mut Plan) -> Result<()> {
+    fn unregister(&self, plan: &mut Edits) -> Result<()> {
         self.0.own().file.update(None, plan);
         Ok(())
     }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::text::TextFile;
-use super::{Config, NAMES, Plan, Runtime, Site, json};
+use super::{Config, Edits, NAMES, Runtime, Site, json};
 
 const RUNTIMES: &str = "runtimes";
 /// Docker takes annotations only from the user, never from the image.
@@ -84,7 +84,7 @@ impl Config for Docker {
         Some((KEY, self.settings[KEY].as_str()?.into()))
     }
 
-    fn register(&self, runtimes: &[Runtime], plan: &mut Plan) -> Result<()> {
+    fn register(&self, runtimes: &[Runtime], plan: &mut Edits) -> Result<()> {
         let is_plain = |letter: char| letter.is_alphanumeric() || "/._-+@:,".contains(letter);
         for Runtime { path, .. } in runtimes {
             ensure!(
@@ -100,7 +100,7 @@ impl Config for Docker {
         Ok(())
     }
 
-    fn unregister(&self, plan: &mut Plan) -> Result<()> {
+    fn unregister(&self, plan: &mut Edits) -> Result<()> {
         if !self.settings[RUNTIMES].is_null() {
             let text = self
                 .without_ours()

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 pub use binary::{OWN_BINARY, is_this_program};
-pub use change::{Change, Plan};
+pub use change::{Change, Edits};
 pub use site::Site;
 
 /// The names that engines know us by. Each is also a file name, which picks the profile.
@@ -48,8 +48,8 @@ trait Config {
     fn registered(&self) -> Result<Vec<Runtime>>;
     /// The runtime of containers that name none: the setting, and its value.
     fn default_runtime(&self) -> Option<(&'static str, String)>;
-    fn register(&self, runtimes: &[Runtime], plan: &mut Plan) -> Result<()>;
-    fn unregister(&self, plan: &mut Plan) -> Result<()>;
+    fn register(&self, runtimes: &[Runtime], plan: &mut Edits) -> Result<()>;
+    fn unregister(&self, plan: &mut Edits) -> Result<()>;
 }
 
 impl Engine {
@@ -97,9 +97,9 @@ impl Engine {
     }
 
     /// `binary` is the path to register. Without it, this program is put where engines can run it.
-    pub fn plan_install(self, site: &Site, binary: Option<&Path>) -> Result<Plan> {
+    pub fn plan_install(self, site: &Site, binary: Option<&Path>) -> Result<Edits> {
         let config = self.load(site)?;
-        let mut plan = Plan::default();
+        let mut plan = Edits::default();
         let runtimes = binary::place(site, binary, &mut plan)?;
         config.register(&runtimes, &mut plan)?;
         if apparmor::is_supported(site)? && binary::is_where_only_root_writes(&runtimes) {
@@ -108,7 +108,7 @@ impl Engine {
         Ok(plan)
     }
 
-    pub fn plan_uninstall(self, site: &Site) -> Result<Plan> {
+    pub fn plan_uninstall(self, site: &Site) -> Result<Edits> {
         let config = self.load(site)?;
         // Removing the setting too would take the hardening from every container, unasked.
         if let Some((setting, name)) = config.default_runtime() {
@@ -118,7 +118,7 @@ impl Engine {
                 self.name()
             );
         }
-        let mut plan = Plan::default();
+        let mut plan = Edits::default();
         config.unregister(&mut plan)?;
         Ok(plan)
     }
@@ -175,7 +175,7 @@ impl Target {
         Site::new(self.engine(), self.prefix.as_deref(), self.file.as_deref())
     }
 
-    pub fn plan_install(&self, site: &Site, binary: Option<&Path>) -> Result<Plan> {
+    pub fn plan_install(&self, site: &Site, binary: Option<&Path>) -> Result<Edits> {
         if let Some(engine) = self.engine() {
             return engine.plan_install(site, binary);
         }
@@ -183,7 +183,7 @@ impl Target {
             apparmor::is_supported(site)?,
             "this machine has no AppArmor 4, so it restricts no user namespaces and needs no profile"
         );
-        let mut plan = Plan::default();
+        let mut plan = Edits::default();
         ensure!(
             binary::is_where_only_root_writes(&binary::place(site, binary, &mut plan)?),
             "the profile attaches only to a program in /usr/bin, /usr/sbin or their /usr/local twins; leave out --binary"
@@ -192,11 +192,11 @@ impl Target {
         Ok(plan)
     }
 
-    pub fn plan_uninstall(&self, site: &Site) -> Result<Plan> {
+    pub fn plan_uninstall(&self, site: &Site) -> Result<Edits> {
         if let Some(engine) = self.engine() {
             return engine.plan_uninstall(site);
         }
-        let mut plan = Plan::default();
+        let mut plan = Edits::default();
         apparmor::plan_uninstall(site, &mut plan)?;
         Ok(plan)
     }

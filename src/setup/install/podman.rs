@@ -5,7 +5,7 @@ use toml_edit::{Array, Item};
 
 use super::drop_in::{self, HEADER, Layers, effective, quoted};
 use super::text::TomlFile;
-use super::{Config, NAMES, Plan, Runtime, Site};
+use super::{Config, Edits, NAMES, Runtime, Site};
 
 const SYSTEM_FILES: [&str; 2] = [
     "/usr/share/containers/containers.conf",
@@ -58,7 +58,7 @@ impl Config for Podman {
         Some(("runtime", name.into()))
     }
 
-    fn register(&self, runtimes: &[Runtime], plan: &mut Plan) -> Result<()> {
+    fn register(&self, runtimes: &[Runtime], plan: &mut Edits) -> Result<()> {
         let mut others = json_logs(DEFAULT_JSON_LOGS.into(), self.0.before_own());
         others.retain(|name| !NAMES.contains(name));
         let listed = Array::from_iter(others.into_iter().chain(NAMES));
@@ -81,7 +81,7 @@ impl Config for Podman {
         Ok(())
     }
 
-    fn unregister(&self, plan: &mut Plan) -> Result<()> {
+    fn unregister(&self, plan: &mut Edits) -> Result<()> {
         self.0.own().file.update(None, plan);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use toml_edit::{DocumentMut, Item};
 
-use super::{Change, Plan, Site};
+use super::{Change, Edits, Site};
 use crate::support::files;
 
 const SIZE_LIMIT: u64 = 1024 * 1024;
@@ -73,7 +73,7 @@ impl TextFile {
     }
 
     /// Plans to replace the text, in the file's own style, or with `None` to remove the file.
-    pub fn update(&self, text: Option<String>, plan: &mut Plan) {
+    pub fn update(&self, text: Option<String>, plan: &mut Edits) {
         if text.as_ref() == self.saved.as_ref().map(|_| &self.text) {
             return;
         }

@@ -39,6 +39,10 @@ pub fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
+pub fn is_directory(file: impl AsFd) -> rustix::io::Result<bool> {
+    Ok(kind(&rustix::fs::fstat(file)?) == FileType::Directory)
+}
+
 /// A handle that names a file without opening it, so that no FIFO blocks and no device reacts.
 pub fn handle(path: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
     rustix::fs::open(path.as_ref(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use construct_runc::setup::install::{Change, Engine, NAMES, Plan, Site};
+use construct_runc::setup::install::{Change, Edits, Engine, NAMES, Site};
 use serde_json::Value;
 
 const BINARY: &str = "/construct-runc";
@@ -59,7 +59,7 @@ fn install_and_uninstall(engine: Engine, input: &[u8]) -> Option<()> {
 }
 
 /// Makes the plan's edits, without the backups and the waits for the disk, and counts them.
-fn edit(plan: Plan) -> usize {
+fn edit(plan: Edits) -> usize {
     let mut count = 0;
     for change in plan.changes {
         if let Change::Edit { path, after, .. } = change {

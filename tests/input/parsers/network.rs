@@ -3,8 +3,8 @@
 #[path = "../../network_support/mod.rs"]
 mod support;
 
+use construct_runc::plan::network::{Mode, Rules};
 use construct_runc::protect::network::query::Query;
-use construct_runc::protect::network::{Mode, Rules};
 use simple_dns::rdata::RData;
 use simple_dns::{Packet, RCODE};
 use support::{BY_NAME, LISTED, hello, query, relay, response};
@@ -120,7 +120,13 @@ pub fn check_entries(input: &[u8]) -> bool {
             "both lists cover the same"
         );
     }
-    match answer.remedy.as_ref().and_then(|it| it.split_once('=')) {
+    match answer
+        .remedy
+        .clone()
+        .map(String::from)
+        .as_ref()
+        .and_then(|it| it.split_once('='))
+    {
         Some(("allowed_domains", entry)) => domains.push(entry.into()),
         Some((_, entry)) => ranges.push(entry.into()),
         None => {}

@@ -84,7 +84,7 @@ fn freedoms(settings: &Settings, values: &[String]) -> Vec<String> {
     steps("real project", (!settings.is_ephemeral()).into());
     steps("secrets", (!settings.hide_secrets).into());
     steps("history", (!settings.hides_git_dir()).into());
-    match settings.seccomp.as_str() {
+    match settings.seccomp.to_string().as_str() {
         "strict" => {}
         "chrome" => steps("seccomp", 1),
         "nested" => steps("seccomp", 2),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use construct_runc::plan::ProcessPlan;
+use construct_runc::policy::{self, host::Machine};
 use construct_runc::spec::{self, Config, lenient};
 use oci_spec::runtime::Spec;
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ pub fn check(input: &[u8]) -> bool {
     let saved: Config = serde_json::from_slice(&serde_json::to_vec(&config).unwrap()).unwrap();
     assert_eq!(saved.process, config.process);
     assert_eq!(saved.linux, config.linux);
-    ProcessPlan::new(config.process.clone(), &config, None).is_ok()
+    policy::decide(config, None, None, &[], &Machine::default()).is_ok()
 }
 
 /// A key in another letter case sends a spec the slow way, though this one means nothing there.

@@ -10,15 +10,17 @@ use std::os::fd::BorrowedFd;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
+use nix::sched::CloneFlags;
 use serde::{Deserialize, Serialize};
 
 use super::nft::{Batch, Family, Hook, Rule};
 use super::query::DOCKER_RESOLVER;
-use super::scope::{self, Scope};
+use super::scope::Scope;
 use super::{Mode, Rules};
 use crate::support::netlink::Socket;
+use crate::support::thread;
 
-pub use relayed::{Doors, MAX_RESOLVED, RESOLVED_LIFETIME};
+pub use relayed::{Endpoints, MAX_RESOLVED, RESOLVED_LIFETIME};
 
 // Priorities. Tracking starts at -200, and Docker redirects to its resolver at -100.
 const BEFORE_TRACKING: i32 = -300;
@@ -74,7 +76,7 @@ impl Firewall {
     pub fn remove(&self, namespace: BorrowedFd) -> Result<()> {
         let mut batch = Batch::begin();
         batch.delete_table(self.table(), &self.signature());
-        match scope::visit(namespace, open)?.tell(&batch.end()) {
+        match thread::within(namespace, CloneFlags::CLONE_NEWNET, open)?.tell(&batch.end()) {
             Err(error) if error.raw_os_error() == Some(libc::ENOENT) => Ok(()),
             other => Ok(other?),
         }
@@ -89,7 +91,7 @@ impl Firewall {
     pub fn install_alone(&self, rules: &Rules, namespace: BorrowedFd) -> Result<()> {
         let mut batch = self.begin();
         let mut gate = Vec::new();
-        if rules.mode() == Mode::Offline {
+        if rules.mode == Mode::Offline {
             let input = [when().arrives_on_loopback().accept(), when().discard()];
             self.hook(&mut batch, "input", Hook::Input, GATE, &[], &input);
             gate.extend(when().destination(DOCKER_RESOLVER).reject());
@@ -107,7 +109,7 @@ impl Firewall {
             );
         }
         self.hook(&mut batch, "gate", Hook::Output, GATE, &[], &gate);
-        let socket = scope::visit(namespace, open)?;
+        let socket = thread::within(namespace, CloneFlags::CLONE_NEWNET, open)?;
         commit(&socket, batch)
     }
 

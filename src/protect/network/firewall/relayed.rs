@@ -26,7 +26,7 @@ const LOOPBACK: [IpNet; 2] = [
 ];
 
 /// Where the helper listens, and what else the rules need to know of it.
-pub struct Doors {
+pub struct Endpoints {
     pub tcp: Vec<SocketAddr>,
     pub dns: Vec<SocketAddr>,
     /// A marked datagram to this address opens the address that is its payload.
@@ -40,14 +40,19 @@ pub struct Doors {
 
 impl Firewall {
     /// Installs both tables. The second lasts as long as the socket.
-    pub fn install_with_helper(&self, rules: &Rules, doors: &Doors, socket: &Socket) -> Result<()> {
+    pub fn install_with_helper(
+        &self,
+        rules: &Rules,
+        endpoints: &Endpoints,
+        socket: &Socket,
+    ) -> Result<()> {
         let mut batch = self.begin();
         self.gate(&mut batch);
 
         batch.table(format!("{}-helper", self.table()), true);
         let blocked = ranges(&mut batch, "blocked", &rules.blocked_ips);
-        let open_resolvers = ranges(&mut batch, "resolvers", &doors.open_resolvers);
-        let lists = match rules.mode() {
+        let open_resolvers = ranges(&mut batch, "resolvers", &endpoints.open_resolvers);
+        let lists = match rules.mode {
             Mode::Strict => {
                 for family in Family::BOTH {
                     batch.growing_set("resolved", family, MAX_RESOLVED, RESOLVED_LIFETIME);
@@ -65,8 +70,8 @@ impl Firewall {
             },
         };
         // Else a query whose source port someone else has just used would share that flow's fate.
-        let apart = when().port(UDP, DNS_PORT).set_zone(doors.number);
-        let zone = [&self.trusted(doors)[..], &[apart]].concat();
+        let apart = when().port(UDP, DNS_PORT).set_zone(endpoints.number);
+        let zone = [&self.trusted(endpoints)[..], &[apart]].concat();
         self.hook(
             &mut batch,
             "zone",
@@ -75,8 +80,8 @@ impl Firewall {
             &[],
             &zone,
         );
-        self.redirect(&mut batch, rules, &lists, doors);
-        self.admit(&mut batch, &lists, doors);
+        self.redirect(&mut batch, rules, &lists, endpoints);
+        self.admit(&mut batch, &lists, endpoints);
         commit(socket, batch)
     }
 
@@ -92,14 +97,16 @@ impl Firewall {
     }
 
     /// Docker's resolver forwards from inside the namespace. What the helper asked it carries a pass.
-    fn forwarded(doors: &Doors) -> Rule {
-        when().port(UDP, DNS_PORT).carries(PASS_OFFSET, &doors.pass)
+    fn forwarded(endpoints: &Endpoints) -> Rule {
+        when()
+            .port(UDP, DNS_PORT)
+            .carries(PASS_OFFSET, &endpoints.pass)
     }
 
-    fn trusted(&self, doors: &Doors) -> [Rule; 2] {
+    fn trusted(&self, endpoints: &Endpoints) -> [Rule; 2] {
         [
             when().marked(self.mark).accept(),
-            Self::forwarded(doors).accept(),
+            Self::forwarded(endpoints).accept(),
         ]
     }
 
@@ -117,22 +124,22 @@ impl Firewall {
         batch.hooked_chain("strays", "filter", Hook::Postrouting, GATE, &strays);
     }
 
-    fn redirect(&self, batch: &mut Batch, rules: &Rules, lists: &Lists, doors: &Doors) {
+    fn redirect(&self, batch: &mut Batch, rules: &Rules, lists: &Lists, endpoints: &Endpoints) {
         let ports = rules.watched_ports();
-        let to_helper = |rule: Rule, doors: &[SocketAddr]| -> Vec<Rule> {
-            let to = |door: &SocketAddr| {
+        let to_helper = |rule: Rule, endpoints: &[SocketAddr]| -> Vec<Rule> {
+            let to = |endpoint: &SocketAddr| {
                 rule.clone()
-                    .family(Family::of(door.ip()))
-                    .redirect(door.port())
+                    .family(Family::of(endpoint.ip()))
+                    .redirect(endpoint.port())
             };
-            doors.iter().map(to).collect()
+            endpoints.iter().map(to).collect()
         };
         let dns = |rule: Rule| {
-            let mut both = to_helper(rule.clone().port(UDP, DNS_PORT), &doors.dns);
-            both.extend(to_helper(rule.port(TCP, DNS_PORT), &doors.tcp));
+            let mut both = to_helper(rule.clone().port(UDP, DNS_PORT), &endpoints.dns);
+            both.extend(to_helper(rule.port(TCP, DNS_PORT), &endpoints.tcp));
             both
         };
-        let mut rules = Vec::from(self.trusted(doors));
+        let mut rules = Vec::from(self.trusted(endpoints));
         // The host's resolv.conf, which such a container sees, often names a loopback address.
         rules.extend(dns(if self.upstream_is_ours {
             when()
@@ -154,19 +161,19 @@ impl Firewall {
         rules.extend(
             relayed
                 .into_iter()
-                .flat_map(|rule| to_helper(rule.protocol(TCP), &doors.tcp)),
+                .flat_map(|rule| to_helper(rule.protocol(TCP), &endpoints.tcp)),
         );
         self.hook(batch, "redirect", Hook::Output, REDIRECT, &[], &rules);
     }
 
     /// Marks what may pass the gate, and reports what may not.
-    fn admit(&self, batch: &mut Batch, lists: &Lists, doors: &Doors) {
+    fn admit(&self, batch: &mut Batch, lists: &Lists, endpoints: &Endpoints) {
         let mut all = Vec::new();
         if lists.allowed.is_some() {
             let opener = when()
                 .marked(self.mark)
-                .destination(doors.opener.ip())
-                .port(UDP, doors.opener.port());
+                .destination(endpoints.opener.ip())
+                .port(UDP, endpoints.opener.port());
             all.extend(Family::BOTH.map(|family| {
                 opener
                     .clone()
@@ -175,14 +182,21 @@ impl Firewall {
             }));
         }
         // The helper serves this container alone, also where others share its loopback.
-        for (protocol, doors) in [(TCP, &doors.tcp), (UDP, &doors.dns)] {
-            let door =
-                |door: &SocketAddr| when().port(protocol, door.port()).destination(door.ip());
-            all.extend(doors.iter().map(|d| door(d).not_redirected().discard()));
+        for (protocol, endpoints) in [(TCP, &endpoints.tcp), (UDP, &endpoints.dns)] {
+            let endpoint = |endpoint: &SocketAddr| {
+                when()
+                    .port(protocol, endpoint.port())
+                    .destination(endpoint.ip())
+            };
+            all.extend(
+                endpoints
+                    .iter()
+                    .map(|d| endpoint(d).not_redirected().discard()),
+            );
         }
 
         let pass = |rule: Rule| rule.set_mark(self.mark).accept();
-        let report = |rule: Rule| rule.at_most(REPORTS_EACH_SECOND).report(doors.number);
+        let report = |rule: Rule| rule.at_most(REPORTS_EACH_SECOND).report(endpoints.number);
         let mut own = vec![when().marked(self.mark).accept()];
         own.extend(forgeries());
         own.push(
@@ -193,7 +207,7 @@ impl Firewall {
         );
         own.extend(self.inside());
         own.push(when().ipv6_upkeep().accept());
-        own.extend([Self::forwarded(doors), when().replying(true)].map(pass));
+        own.extend([Self::forwarded(endpoints), when().replying(true)].map(pass));
         for blocked in &lists.blocked {
             own.extend([report(blocked.clone()), blocked.clone().accept()]);
         }

@@ -76,7 +76,7 @@ impl Judge {
 
     /// Notes that an allowed name leads to this address, and under `strict` opens it if a name can.
     pub fn learn(&self, name: &str, address: IpAddr) {
-        let opens = self.rules.mode() == Mode::Strict
+        let opens = self.rules.mode == Mode::Strict
             && self.rules.name_can_open(address)
             && !self.is_nearby(address);
         let mut resolved = lock(&self.resolved);
@@ -104,7 +104,7 @@ impl Judge {
     }
 
     pub fn connection(&self, to: SocketAddr) -> Answer {
-        let nearby = self.rules.mode() == Mode::Strict && self.is_nearby(to.ip());
+        let nearby = self.rules.mode == Mode::Strict && self.is_nearby(to.ip());
         let resolved = lock(&self.resolved);
         let entry = resolved
             .get(&to.ip())

@@ -13,10 +13,9 @@ mod resolvers;
 mod server;
 mod watermarks;
 
-use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -25,31 +24,37 @@ use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::Mark;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use serde::{Deserialize, Serialize};
 
-use super::firewall::{self, Doors};
-use super::launch::{Order, Readiness};
+use super::firewall::{self, Endpoints, Firewall};
 use super::refusals::Log;
 use super::{Mode, query, routes, scope};
+use crate::plan::network::Rules;
+use crate::supervisor;
 use crate::support::netlink::Socket;
+use crate::support::thread;
 use judge::Judge;
 use resolvers::Resolvers;
 use server::Server;
 
-/// The whole life of the process that `launch::start` starts.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub rules: Rules,
+    pub firewall: Firewall,
+    pub pid: i32,
+    pub refusal_log: PathBuf,
+}
+
+impl Job {
+    /// Whether the helper has work once the firewall is in place.
+    pub fn serves(&self) -> bool {
+        self.rules.judges_names()
+            || self.firewall.upstream_is_ours && self.rules.mode != Mode::Offline
+    }
+}
+
 pub fn main() -> Result<()> {
-    crate::sys::descriptors::close_all_from(3, &[]).context("close inherited descriptors")?;
-    let mut runtime = UnixStream::from(std::io::stdout().as_fd().try_clone_to_owned()?);
-    let mut order = Vec::new();
-    runtime
-        .read_to_end(&mut order)
-        .context("network-helper is started by the runtime itself")?;
-    let prepared = prepare(serde_json::from_slice(&order)?);
-    let readiness: Readiness = prepared
-        .as_ref()
-        .map(drop)
-        .map_err(|error| format!("{error:#}"));
-    runtime.write_all(format!("{}\n", serde_json::to_string(&readiness)?).as_bytes())?;
-    prepared?.map_or(Ok(()), Server::run)
+    supervisor::accept(prepare)?.map_or(Ok(()), Server::run)
 }
 
 /// The sockets in the container's namespace.
@@ -61,24 +66,21 @@ struct Sockets {
     netfilter: Socket,
 }
 
-fn prepare(order: Order) -> Result<Option<Server>> {
-    // A signal for the terminal's foreground is meant for the container.
-    nix::unistd::setsid().context("start a session")?;
-    let init = std::io::stdin().as_fd().try_clone_to_owned()?;
-    let firewall = order.firewall;
+fn prepare(job: Job, init: OwnedFd) -> Result<Option<Server>> {
+    let firewall = job.firewall;
     if !scope::privileged()? {
         setns(&init, CloneFlags::CLONE_NEWUSER).context("enter the container's user namespace")?;
     }
-    if !order.serves() {
+    if !job.serves() {
         return firewall
-            .install_alone(&order.rules, init.as_fd())
+            .install_alone(&job.rules, init.as_fd())
             .map(|()| None);
     }
-    let log = Log::open(&order.refusal_log)?;
-    let resolvers = Resolvers::open(order.pid, firewall.upstream_is_ours)?;
+    let log = Log::open(&job.refusal_log)?;
+    let resolvers = Resolvers::open(job.pid, firewall.upstream_is_ours)?;
     let mut tables = vec![Socket::route()?];
     let sockets = if firewall.upstream_is_ours {
-        scope::visit(init.as_fd(), || {
+        thread::within(init.as_fd(), CloneFlags::CLONE_NEWNET, || {
             routes::route_to_loopback().context("add routes to the container's namespace")?;
             Sockets::open()
         })?
@@ -90,7 +92,7 @@ fn prepare(order: Order) -> Result<Option<Server>> {
     setsockopt(&sockets.opener, Mark, &firewall.mark).context("mark a socket")?;
 
     let opener = sockets.opener.local_addr()?;
-    let doors = Doors {
+    let endpoints = Endpoints {
         tcp: sockets
             .tcp
             .iter()
@@ -104,14 +106,14 @@ fn prepare(order: Order) -> Result<Option<Server>> {
         opener,
         number: opener.port(),
         pass: query::random()?,
-        open_resolvers: open_resolvers(&order, &resolvers),
+        open_resolvers: open_resolvers(&job, &resolvers),
     };
     sockets.opener.connect(opener)?;
-    reports::subscribe(&sockets.netfilter, doors.number)?;
-    firewall.install_with_helper(&order.rules, &doors, &sockets.netfilter)?;
+    reports::subscribe(&sockets.netfilter, endpoints.number)?;
+    firewall.install_with_helper(&job.rules, &endpoints, &sockets.netfilter)?;
 
-    let judge = Judge::new(order.rules, firewall, log, tables, sockets.opener);
-    let resolver = dns::Resolver::new(resolvers, doors.pass);
+    let judge = Judge::new(job.rules, firewall, log, tables, sockets.opener);
+    let resolver = dns::Resolver::new(resolvers, endpoints.pass);
     let server = Server::new(
         init,
         judge,
@@ -126,15 +128,14 @@ fn prepare(order: Order) -> Result<Option<Server>> {
 
 /// A range is not enough, and the container's own resolver never counts: names that are not
 /// allowed would then resolve without anyone having asked for that.
-fn open_resolvers(order: &Order, resolvers: &Resolvers) -> Vec<IpNet> {
-    if order.rules.mode() != Mode::Strict || order.firewall.upstream_is_ours {
+fn open_resolvers(job: &Job, resolvers: &Resolvers) -> Vec<IpNet> {
+    if job.rules.mode != Mode::Strict || job.firewall.upstream_is_ours {
         return Vec::new();
     }
     let own = resolvers.current().servers;
     let is_open =
         |net: &&IpNet| net.prefix_len() == net.max_prefix_len() && !own.contains(&net.addr());
-    order
-        .rules
+    job.rules
         .allowed_ips
         .iter()
         .filter(is_open)

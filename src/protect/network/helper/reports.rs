@@ -7,7 +7,7 @@ use netlink_packet_core::NlasIterator;
 
 use super::judge::Judge;
 use crate::protect::network::Answer;
-use crate::support::netlink::{Attributes, Request, Socket};
+use crate::support::netlink::{Attributes, Messages, Socket};
 
 const SUBSYSTEM: u16 = (libc::NFNL_SUBSYS_ULOG as u16) << 8;
 /// Enough for an IPv6 header and the ports.
@@ -26,7 +26,7 @@ pub fn subscribe(socket: &Socket, group: u16) -> Result<()> {
         )
         .bytes(libc::NFULA_CFG_MODE as u16, &mode)
         .number(libc::NFULA_CFG_QTHRESH as u16, 1);
-    let mut request = Request::default();
+    let mut request = Messages::default();
     request.push(
         SUBSYSTEM | libc::NFULNL_MSG_CONFIG as u16,
         0,

@@ -166,10 +166,10 @@ impl Server {
     }
 
     /// A client that is dropped here is reset.
-    fn accept(&mut self, door: usize) {
+    fn accept(&mut self, endpoint: usize) {
         for _ in 0..TURN {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let Ok(client) = net::accept_with(&self.tcp[door], flags) else {
+            let Ok(client) = net::accept_with(&self.tcp[endpoint], flags) else {
                 return;
             };
             let to = sockopt::ip_original_dst(&client).map(SocketAddr::V4);
@@ -215,7 +215,7 @@ impl Server {
     }
 
     /// A reply that cannot be sent is lost like any datagram, and the client asks again.
-    fn answer(&self, door: usize) {
+    fn answer(&self, endpoint: usize) {
         let Shared {
             judge,
             resolver,
@@ -223,7 +223,7 @@ impl Server {
         } = &*self.shared;
         let mut message = [0; MAX_DATAGRAM as usize];
         for _ in 0..TURN {
-            let Ok((length, client)) = dns[door].recv_from(&mut message) else {
+            let Ok((length, client)) = dns[endpoint].recv_from(&mut message) else {
                 return;
             };
             let Some(query) = Query::parse(&message[..length]) else {
@@ -233,11 +233,11 @@ impl Server {
                 let busy = query.reply_with_code(RCODE::ServerFailure);
                 let started = self.spawn(move |shared| {
                     let reply = shared.resolver.forward(&shared.judge, &query, true);
-                    let _ = shared.dns[door].send_to(&reply, client);
+                    let _ = shared.dns[endpoint].send_to(&reply, client);
                 });
                 (!started).then_some(busy)
             });
-            let _ = reply.map(|reply| dns[door].send_to(&reply, client));
+            let _ = reply.map(|reply| dns[endpoint].send_to(&reply, client));
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL};
 
-use crate::support::netlink::{Attributes, Request};
+use crate::support::netlink::{Attributes, Messages};
 
 pub use rule::{Family, Rule, octets};
 
@@ -26,7 +26,7 @@ pub enum Hook {
 
 /// Changes to tables of the `inet` family, which take effect together or not at all.
 pub struct Batch {
-    request: Request,
+    request: Messages,
     table: String,
     sets: u32,
 }
@@ -34,7 +34,7 @@ pub struct Batch {
 impl Batch {
     pub fn begin() -> Self {
         let mut batch = Self {
-            request: Request::default(),
+            request: Messages::default(),
             table: String::new(),
             sets: 0,
         };
@@ -42,7 +42,7 @@ impl Batch {
         batch
     }
 
-    pub fn end(mut self) -> Request {
+    pub fn end(mut self) -> Messages {
         self.boundary(libc::NFNL_MSG_BATCH_END);
         self.request
     }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use oci_spec::runtime::{LinuxDeviceCgroup, LinuxDeviceType};
 
 use super::layout::Version;
-use super::{Cgroup, Request, files};
+use super::{Cgroup, CgroupSpec, files};
 use crate::spec::non_empty;
 use crate::sys::bpf;
 
@@ -98,9 +98,9 @@ pub struct DeviceRules {
 }
 
 impl DeviceRules {
-    pub fn new(request: &Request) -> Result<DeviceRules> {
+    pub fn new(spec: &CgroupSpec) -> Result<DeviceRules> {
         let mut rules = DeviceRules::default();
-        let given = request.resources.and_then(|it| it.devices().as_deref());
+        let given = spec.resources.and_then(|it| it.devices().as_deref());
         for (index, rule) in given.unwrap_or_default().iter().enumerate() {
             rules
                 .apply_spec(rule)
@@ -111,7 +111,7 @@ impl DeviceRules {
             rules.apply(true, Pattern { kind, major, minor }, Access::MKNOD)?;
         }
         for (path, major, minor) in ALWAYS_ALLOWED {
-            let mut own = request.devices.iter().map(|it| it.path().to_str());
+            let mut own = spec.devices.iter().map(|it| it.path().to_str());
             if path.is_none() || !own.any(|own| own == path) {
                 let (kind, major) = (Kind::Char, Some(major));
                 rules.apply(true, Pattern { kind, major, minor }, Access::ALL)?;

@@ -8,7 +8,7 @@ use super::*;
 
 fn rules(devices: Value) -> Result<DeviceRules> {
     let resources: LinuxResources = serde_json::from_value(json!({"devices": devices}))?;
-    DeviceRules::new(&Request {
+    DeviceRules::new(&CgroupSpec {
         id: "test",
         cgroups_path: None,
         systemd: false,

@@ -8,7 +8,7 @@ use zbus::wire::StructureBuilder;
 use zbus::{Array, Signature, Variant};
 
 use super::Property;
-use crate::runtime::cgroup::Request;
+use crate::runtime::cgroup::CgroupSpec;
 
 const PREFIX: &str = "org.systemd.property.";
 const MAX_DEPTH: usize = 16;
@@ -26,8 +26,8 @@ const TYPE_NAMES: [(&str, Signature); 10] = [
     ("string", Signature::Str),
 ];
 
-pub fn properties(request: &Request) -> Result<Vec<Property>> {
-    let all = request.annotations.into_iter().flatten();
+pub fn properties(spec: &CgroupSpec) -> Result<Vec<Property>> {
+    let all = spec.annotations.into_iter().flatten();
     let mut ours: Vec<_> = all
         .filter_map(|(key, text)| Some((key.strip_prefix(PREFIX)?, text)))
         .collect();

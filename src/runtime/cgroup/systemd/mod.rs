@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use zbus::Variant;
 
-use super::Request;
+use super::CgroupSpec;
 use super::devices::DeviceRules;
 use super::layout::Version;
 use super::settings::Setting;
@@ -59,10 +59,10 @@ pub fn greet(rootless: bool) {
 
 impl Unit {
     /// The unit, and the path that its cgroup will have.
-    pub fn locate(request: &Request, version: Version) -> Result<(Unit, PathBuf)> {
-        let (slice, name) = parse_path(request.path(), request.id)?;
-        annotations::properties(request)?;
-        let user = Endpoint::user().filter(|_| request.rootless);
+    pub fn locate(spec: &CgroupSpec, version: Version) -> Result<(Unit, PathBuf)> {
+        let (slice, name) = parse_path(spec.path(), spec.id)?;
+        annotations::properties(spec)?;
+        let user = Endpoint::user().filter(|_| spec.rootless);
         let mut path = PathBuf::from("/");
         if let Some(endpoint) = &user {
             ensure!(
@@ -87,7 +87,7 @@ impl Unit {
         let endpoint = match user {
             Some(endpoint) => endpoint,
             // Root of a user namespace may have a system manager of its own.
-            None if !request.rootless || nix::unistd::geteuid().is_root() => Endpoint::system()
+            None if !spec.rootless || nix::unistd::geteuid().is_root() => Endpoint::system()
                 .context("systemd is not running on this host; use the cgroupfs driver")?,
             None => bail!(
                 "no systemd user session found through XDG_RUNTIME_DIR or \
@@ -122,14 +122,14 @@ impl Unit {
     pub fn begin_start(
         &mut self,
         pid: i32,
-        request: &Request,
+        spec: &CgroupSpec,
         limits: &[Setting],
     ) -> Result<Starting> {
         let mut manager = Manager::connect(&self.endpoint)?;
         let mut all = vec![
             property(
                 "Description",
-                format!("construct-runc container {}", request.id),
+                format!("construct-runc container {}", spec.id),
             ),
             property("DefaultDependencies", false),
             property("MemoryAccounting", true),
@@ -144,7 +144,7 @@ impl Unit {
         } else {
             all.push(property("Wants", vec![self.slice.clone()]));
         }
-        let annotated = annotations::properties(request)?;
+        let annotated = annotations::properties(spec)?;
         // It spares `delete` a call. But whoever sets properties may want to see that the unit failed.
         self.is_collected = annotated.is_empty();
         if self.is_collected {
@@ -155,8 +155,8 @@ impl Unit {
         of_limits.extend(properties::of_oom_group(limits).filter(|_| self.is_scope()));
         all.extend(properties::known_to(&mut manager, of_limits)?);
         // On v2 the rules are a program of our own, which systemd leaves alone.
-        if !request.rootless && self.version == Version::V1 {
-            all.extend(properties::of_devices(&DeviceRules::new(request)?));
+        if !spec.rootless && self.version == Version::V1 {
+            all.extend(properties::of_devices(&DeviceRules::new(spec)?));
         }
         let auxiliary: Vec<(String, Vec<Property>)> = Vec::new();
         let arguments = (&self.name, "replace", all, auxiliary);

@@ -8,9 +8,11 @@ use libc::*;
 use nix::errno::Errno;
 use rustix::fs::{FileType, StatVfsMountFlags};
 
-use super::{Rootfs, guard, open_on_host, target};
+use super::root::is_procfs;
+use super::{Rootfs, guard, open_on_host};
+use crate::plan::{Attempt, MountPlan, Outcome, Place, Plan};
+use crate::runtime::message::Message;
 use crate::spec::mount::{Bits, Mount};
-use crate::support::channel::Message;
 use crate::support::files::{self, FileId};
 use crate::support::mount_tree;
 use crate::sys::mount::{Change, change};
@@ -25,86 +27,74 @@ const ATTRIBUTES: [(u64, u64); 5] = [
 ];
 
 impl<'a> Rootfs<'a> {
-    pub(super) fn bind(&mut self, index: usize, mount: &'a Mount) -> Result<()> {
-        let source = open_on_host(&mount.source, self.runtime)?;
-        let is_directory = check_source(&source, mount)?;
-        let target = if mount.destination == Path::new("/proc") && target::is_procfs(&source)? {
-            target::for_kernel(&self.root, &mount.destination)?
+    pub(super) fn bind(
+        &mut self,
+        mount: &'a Mount,
+        planned: &MountPlan,
+        place: &Place,
+    ) -> Result<Outcome> {
+        let (runtime, destination) = (self.runtime, mount.destination.as_path());
+        let source = open_on_host(&mount.source, runtime)?;
+        let is_directory = check_source(&source, planned)?;
+        let mut target = if destination == Path::new("/proc") && is_procfs(&source)? {
+            self.root.for_kernel(destination)?
         } else {
-            target::for_mount(&self.root, &mount.destination, is_directory)?
+            self.root.for_mount(destination, is_directory)?
         };
-        let tree = match self.plan.overlay.filter(|_| mount.terms.overlay) {
-            Some(overlay) => {
-                let map_ids = |tree: &OwnedFd| {
-                    self.runtime
-                        .ask(&Message::MapIds(index), Some(tree.as_fd()))
-                        .map(drop)
-                };
-                overlay.mount(
-                    source.as_fd(),
-                    self.plan.config.is_in_user_namespace(),
-                    mount.id_map.as_ref().map(|_| &map_ids as _),
-                    |path| open_on_host(path, self.runtime),
-                )?
-            }
-            None => {
-                let tree = mount_tree::copy(&source, mount.flags.set & MS_REC != 0)?;
-                self.map_ids(&tree, index, mount)?;
-                tree
-            }
+        // It takes privilege over the filesystem, which the runtime has and the child may lack.
+        let map_ids = |tree: &OwnedFd| {
+            runtime
+                .ask(&Message::MapIds(planned.index), Some(tree.as_fd()))
+                .map(drop)
         };
-        let needs_mount_points = mount.terms.read_only
-            && !mount.is_read_only()
-            && self.holds_mounts.contains(mount.destination.as_path())
+        let tree = if planned.overlay {
+            self.first.overlay.context("it has no overlay")?.mount(
+                source.as_fd(),
+                self.plan.spec.is_in_user_namespace(),
+                mount.id_map.as_ref().map(|_| &map_ids as _),
+                |path| open_on_host(path, runtime),
+            )?
+        } else {
+            let tree = mount_tree::copy(&source, mount.flags.set & MS_REC != 0)?;
+            match mount.id_map.as_ref().map_or(Ok(()), |_| map_ids(&tree)) {
+                // Unmapped, the container has less access, never more.
+                Err(_) if planned.owner_mapped => {
+                    let record = &mut self.carried_out;
+                    record
+                        .failed
+                        .push(Attempt::OwnerMapping(destination.into()));
+                    record.notices.extend(planned.unmapped_notice.clone());
+                }
+                mapped => mapped.context("set the id mapping (does the filesystem support it?)")?,
+            }
+            tree
+        };
+        let needs_mount_points = place.access < place.asked
+            && self.holds_mounts.contains(destination)
             && !rustix::fs::fstatvfs(&tree)?
                 .f_flag
                 .contains(StatVfsMountFlags::RDONLY);
-        let tree = install(
-            tree,
-            &target,
-            mount,
-            self.plan.policy.is_some_and(|policy| policy.landlock.files),
-        )?;
+        target.file = install(tree, &target.file, mount, planned, self.plan)?;
         if needs_mount_points {
+            let clear = MOUNT_ATTR_RDONLY;
             change(
-                &tree,
+                &target.file,
                 Change {
-                    clear: MOUNT_ATTR_RDONLY,
+                    clear,
                     ..Change::default()
                 },
             )?;
-            self.to_lock.push((&mount.destination, tree));
+            self.to_lock.push((destination, target.file.try_clone()?));
         }
-        Ok(())
-    }
-
-    /// It takes privilege over the filesystem, which the runtime has and the child may lack.
-    fn map_ids(&mut self, tree: &OwnedFd, index: usize, mount: &Mount) -> Result<()> {
-        if mount.id_map.is_none() {
-            return Ok(());
-        }
-        match self
-            .runtime
-            .ask(&Message::MapIds(index), Some(tree.as_fd()))
-        {
-            // Unmapped, the container has less access, never more.
-            Err(_) if mount.terms.owner_mapped => {
-                self.notices.extend(mount.terms.unmapped_notice.clone());
-                Ok(())
-            }
-            mapped => mapped
-                .map(drop)
-                .context("set the id mapping (does the filesystem support it?)"),
-        }
+        Ok(self.latest.insert((destination, target)).1.outcome.clone())
     }
 }
 
 /// Whether the source is a directory. It must be the file that the policy judged.
-pub fn check_source(source: &OwnedFd, mount: &Mount) -> Result<bool> {
+pub fn check_source(source: &OwnedFd, planned: &MountPlan) -> Result<bool> {
     let stat = rustix::fs::fstat(source)?;
     ensure!(
-        mount
-            .terms
+        planned
             .source
             .is_none_or(|judged| judged == FileId::from(&stat)),
         "the source was replaced after the policy had judged it"
@@ -112,25 +102,21 @@ pub fn check_source(source: &OwnedFd, mount: &Mount) -> Result<bool> {
     Ok(files::kind(&stat) == FileType::Directory)
 }
 
-/// Attaches `tree` on the mount's terms, and returns the mount that the container sees.
+/// Attaches `tree` as planned, and returns the mount that the container sees.
 pub fn install(
     tree: OwnedFd,
     target: &OwnedFd,
     mount: &Mount,
-    mounting_is_forbidden: bool,
+    planned: &MountPlan,
+    plan: &Plan,
 ) -> Result<OwnedFd> {
     set_flags(&tree, mount.flags).context("set its options")?;
-    let mut recursive = mount.recursive;
-    if mount.terms.read_only {
-        recursive.turn_on(MOUNT_ATTR_RDONLY);
-    }
-    set_recursive_attributes(&tree, recursive)?;
+    set_recursive_attributes(&tree, mount.recursive)?;
     mount_tree::attach(&tree, target)?;
-    mount
-        .propagation
-        .iter()
-        .try_for_each(|flags| mount_tree::propagate(&tree, *flags))?;
-    guard::apply(tree, &mount.terms, mounting_is_forbidden)
+    for flags in &mount.propagation {
+        mount_tree::propagate(&tree, *flags)?;
+    }
+    guard::pin(tree, &planned.pinned, plan.confinement.landlock.files)
 }
 
 pub fn set_recursive_attributes(tree: &OwnedFd, Bits { set, clear }: Bits) -> Result<()> {

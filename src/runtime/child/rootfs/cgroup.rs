@@ -9,23 +9,28 @@ use oci_spec::runtime::LinuxNamespaceType;
 use rustix::fs::Mode;
 
 use super::filesystem::{mount_on, selinux_context};
-use super::{Rootfs, bind, open_on_host, target};
+use super::root::Target;
+use super::{Rootfs, bind, open_on_host};
+use crate::plan::Outcome;
 use crate::runtime::cgroup::{Hierarchy, View};
 use crate::spec::mount::Bits;
 use crate::spec::{Mount, Namespace};
 use crate::support::{files, mount_tree};
 
 impl Rootfs<'_> {
-    pub(super) fn cgroup(&self, mount: &Mount) -> Result<()> {
-        let target = target::for_mount(&self.root, &mount.destination, true)?;
+    pub(super) fn cgroup(&self, mount: &Mount, is_read_only: bool) -> Result<Outcome> {
+        let Target {
+            file: target,
+            outcome,
+        } = self.root.for_mount(&mount.destination, true)?;
         let mut flags = mount.flags;
-        if mount.terms.read_only || mount.is_read_only() {
+        if is_read_only {
             flags.turn_on(MS_RDONLY);
         }
         // A bind mount costs nothing, where a new cgroup2 can take 10 ms.
         match (
-            self.plan.cgroup,
-            self.plan.config.namespace(LinuxNamespaceType::Cgroup),
+            self.first.cgroup,
+            self.plan.spec.namespace(LinuxNamespaceType::Cgroup),
         ) {
             (View::Split(hierarchies), _) => self.hierarchies(hierarchies, &target, mount, flags),
             (View::Unified(_), Namespace::Inherited) => {
@@ -39,7 +44,8 @@ impl Rootfs<'_> {
                 flags.set,
                 &mount.data,
             )?),
-        }
+        }?;
+        Ok(outcome)
     }
 
     fn bind_cgroup(&self, source: &Path, target: &OwnedFd, flags: Bits) -> Result<()> {
@@ -63,7 +69,7 @@ impl Rootfs<'_> {
         flags: Bits,
     ) -> Result<()> {
         let mut data = vec!["mode=755".to_owned()];
-        data.extend(selinux_context(self.plan.config.linux.mount_label()));
+        data.extend(selinux_context(self.plan.spec.linux.mount_label()));
         mount_on(
             target,
             Path::new("tmpfs"),

@@ -8,7 +8,7 @@ use oci_spec::runtime::{LinuxDevice, LinuxDeviceType, LinuxNamespaceType};
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Stat, Uid, makedev};
 use rustix::io::Errno;
 
-use super::target;
+use super::Root;
 use crate::spec::{Config, items};
 use crate::support::{files, mount_tree};
 
@@ -65,14 +65,14 @@ impl Node {
         files::kind(stat) == self.kind && stat.st_rdev == self.number
     }
 
-    fn make(&self, root: &OwnedFd, dev: &OwnedFd, may_make_nodes: bool) -> Result<()> {
+    fn make(&self, root: &Root, dev: &OwnedFd, may_make_nodes: bool) -> Result<()> {
         let (Some(parent), Some(name)) = (self.path.parent(), self.path.file_name()) else {
             bail!("it has no name");
         };
         let elsewhere = (parent != Path::new("/dev"))
-            .then(|| target::ensure(root, parent, true))
+            .then(|| root.ensure(parent, true))
             .transpose()?;
-        let directory = elsewhere.as_ref().unwrap_or(dev);
+        let directory = elsewhere.as_ref().map_or(dev, |it| &it.file);
         let made = if may_make_nodes || self.kind == FileType::Fifo {
             rustix::fs::mknodat(
                 directory,
@@ -114,7 +114,7 @@ impl Node {
                 );
                 Ok(mount_tree::attach(
                     mount_tree::copy(hosts, false)?,
-                    target::for_mount(root, &self.path, false)?,
+                    root.for_mount(&self.path, false)?.file,
                 )?)
             }
             (Err(error), _) => Err(error.into()),
@@ -122,7 +122,7 @@ impl Node {
     }
 }
 
-pub fn populate(root: &OwnedFd, config: &Config) -> Result<()> {
+pub fn populate(root: &Root, config: &Config) -> Result<()> {
     let path = Path::new("/dev");
     if config
         .mounts
@@ -131,7 +131,7 @@ pub fn populate(root: &OwnedFd, config: &Config) -> Result<()> {
     {
         return Ok(());
     }
-    let dev = target::ensure(root, path, true).context("create /dev")?;
+    let dev = root.ensure(path, true).context("create /dev")?.file;
     let mut nodes: Vec<Node> = items(config.linux.devices())
         .iter()
         .map(Node::listed)
@@ -176,8 +176,8 @@ fn is_null(stat: &Stat) -> bool {
     files::kind(stat) == FileType::CharacterDevice && stat.st_rdev == makedev(1, 3)
 }
 
-/// The container's `/dev/null`, which an image could have replaced with anything.
-pub fn null(root: &OwnedFd) -> Result<OwnedFd> {
+/// The container's `/dev/null`, which an image could have replaced with anything (CVE-2025-31133).
+pub fn null(root: &Root) -> Result<OwnedFd> {
     let null = files::in_root(root, Path::new("/dev/null")).context("open /dev/null")?;
     ensure!(
         is_null(&rustix::fs::fstat(&null)?),
@@ -187,7 +187,7 @@ pub fn null(root: &OwnedFd) -> Result<OwnedFd> {
 }
 
 /// Through a stream that is the host's `/dev/null`, root could change that file's mode and owner.
-pub fn reopen_null_streams(root: &OwnedFd) -> Result<()> {
+pub fn reopen_null_streams(root: &Root) -> Result<()> {
     type Redirect = fn(&OwnedFd) -> rustix::io::Result<()>;
     let streams: [(_, Redirect); 3] = [
         (rustix::stdio::stdin(), |fd| rustix::stdio::dup2_stdin(fd)),

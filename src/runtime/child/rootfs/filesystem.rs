@@ -9,7 +9,9 @@ use nix::errno::Errno;
 use nix::mount::MsFlags;
 use rustix::fs::{OFlags, ResolveFlags, XattrFlags};
 
-use super::{Rootfs, bind, copy, target};
+use super::root::Target;
+use super::{Rootfs, bind, copy};
+use crate::plan::Outcome;
 use crate::spec::{Mount, non_empty};
 use crate::support::{files, mount_tree};
 
@@ -37,9 +39,9 @@ pub fn selinux_context(label: &Option<String>) -> Option<String> {
 }
 
 impl<'a> Rootfs<'a> {
-    pub(super) fn filesystem(&mut self, mount: &'a Mount) -> Result<()> {
+    pub(super) fn filesystem(&mut self, mount: &'a Mount, is_read_only: bool) -> Result<Outcome> {
         let (destination, filesystem) = (&mount.destination, mount.filesystem.as_str());
-        let label = self.plan.config.linux.mount_label();
+        let label = self.plan.spec.linux.mount_label();
         let (mut flags, mut data) = (mount.flags.set, mount.data.clone());
         let is_tmpfs = filesystem == "tmpfs";
         if is_tmpfs
@@ -51,19 +53,20 @@ impl<'a> Rootfs<'a> {
                 rustix::fs::fstat(existing)?.st_mode & 0o7777
             ));
         }
-        let target = match filesystem {
-            "proc" | "sysfs" => target::for_kernel(&self.root, destination)?,
-            _ => target::for_mount(&self.root, destination, true)?,
+        let Target {
+            file: target,
+            outcome,
+        } = match filesystem {
+            "proc" | "sysfs" => self.root.for_kernel(destination)?,
+            _ => self.root.for_mount(destination, true)?,
         };
         if !matches!(filesystem, "proc" | "sysfs" | "mqueue" | "cgroup2") {
             data.extend(selinux_context(label));
         }
-        let locks_later = if is_tmpfs {
+        if is_tmpfs {
             flags &= !MS_RDONLY;
-            mount.terms.read_only || mount.is_read_only()
-        } else {
-            mount.terms.read_only && flags & MS_RDONLY == 0
-        };
+        }
+        let locks_later = is_read_only && flags & MS_RDONLY == 0;
         let open_directory = || {
             files::resolve(
                 &self.root,
@@ -76,7 +79,9 @@ impl<'a> Rootfs<'a> {
 
         match mount_on(&target, &mount.source, filesystem, flags, &data) {
             // Only the owner of the network namespace may mount sysfs.
-            Err(Errno::EPERM) if filesystem == "sysfs" => return bind_hosts_sysfs(&target),
+            Err(Errno::EPERM) if filesystem == "sysfs" => {
+                return bind_hosts_sysfs(&target).map(|()| outcome);
+            }
             mounted => mounted?,
         }
 
@@ -102,7 +107,7 @@ impl<'a> Rootfs<'a> {
             self.to_lock
                 .extend(locks_later.then_some((destination.as_path(), mounted)));
         }
-        Ok(())
+        Ok(outcome)
     }
 }
 

@@ -2,45 +2,57 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::{OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use crate::spec::mount::Terms;
+use super::root::Target;
+use crate::plan::Outcome;
 use crate::support::{files, mount_tree};
 
-/// Returns the mount that the container sees at the place of `mount`.
-pub fn apply(mut mount: OwnedFd, terms: &Terms, mounting_is_forbidden: bool) -> Result<OwnedFd> {
+/// Keeps `paths` from being renamed or removed. Returns the mount that the container sees.
+pub fn pin(mount: OwnedFd, paths: &[PathBuf], mounting_is_forbidden: bool) -> Result<OwnedFd> {
     // The kernel refuses to rename or remove what is a mount point anywhere in the namespace.
     // So the pins can lie under a second copy, where they are no border for renames and links.
     // A process that may mount could leave that copy behind, and gets its pins in plain sight.
-    let hides_pins = mounting_is_forbidden && !terms.pinned.is_empty();
+    let hides_pins = mounting_is_forbidden && !paths.is_empty();
     let cover = hides_pins
         .then(|| mount_tree::copy(&mount, true))
         .transpose()?;
-    for path in terms.pinned.iter().collect::<BTreeSet<_>>() {
-        bind(&mount, path).with_context(|| format!("pin {}", path.display()))?;
-    }
-    if let Some(cover) = cover {
-        mount_tree::attach(&cover, &mount)?;
-        mount = cover;
-    }
-    for path in &terms.protected {
-        let protect = || -> Result<()> {
-            let guard = bind(&mount, path)?;
-            Ok(guard
-                .iter()
-                .try_for_each(|guard| mount_tree::make_read_only(guard, true))?)
+    for path in paths.iter().collect::<BTreeSet<_>>() {
+        let pinned = match files::in_root_literally(&mount, path) {
+            // The way to a hidden path may be absent, or go through a link that is pinned itself.
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => continue,
+            found => found.and_then(|found| mount_tree::bind_onto_itself(&found)),
         };
-        protect().with_context(|| format!("protect {}", path.display()))?;
+        pinned.with_context(|| format!("pin {}", path.display()))?;
     }
-    Ok(mount)
+    let Some(cover) = cover else {
+        return Ok(mount);
+    };
+    mount_tree::attach(&cover, &mount)?;
+    Ok(cover)
 }
 
-fn bind(mount: &OwnedFd, path: &Path) -> Result<Option<OwnedFd>> {
-    match files::in_root_literally(mount, path) {
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
-        found => Ok(Some(mount_tree::bind_onto_itself(&found?)?)),
-    }
+/// Makes `path` read-only through `holder`, the mount that was judged, with its destination.
+/// The policy found the path free of links, so one that is there now is an error.
+pub fn protect(holder: Option<&(&Path, Target)>, path: &Path) -> Result<Outcome> {
+    let protect = || -> Result<Outcome> {
+        let (destination, mount) = holder.context("it is in no bind mount")?;
+        let within = path.strip_prefix(destination)?;
+        let how = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        let Some(found) =
+            files::if_present(files::resolve(&mount.file, within, OFlags::PATH, how))?
+        else {
+            return Ok(Outcome::Skipped);
+        };
+        mount_tree::make_read_only(mount_tree::bind_onto_itself(&found)?, true)?;
+        Ok(match &mount.outcome {
+            Outcome::DoneAt(real) => Outcome::DoneAt(real.join(within)),
+            _ => Outcome::Done,
+        })
+    };
+    protect().with_context(|| format!("protect {}", path.display()))
 }

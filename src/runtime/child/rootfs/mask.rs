@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
-use rustix::fs::FileType;
 
-use super::{devices, target};
-use crate::spec::{Config, items};
+use super::root::Target;
+use super::{Root, devices};
+use crate::plan::Outcome;
+use crate::spec::Config;
 use crate::support::{files, mount_tree};
 
 pub struct Masks<'a> {
-    root: &'a OwnedFd,
+    root: &'a Root,
     config: &'a Config,
     /// One empty tmpfs serves for every directory.
     empty: Option<OwnedFd>,
@@ -22,7 +23,7 @@ pub struct Masks<'a> {
 }
 
 impl<'a> Masks<'a> {
-    pub fn new(root: &'a OwnedFd, config: &'a Config) -> Self {
+    pub fn new(root: &'a Root, config: &'a Config) -> Self {
         Self {
             root,
             config,
@@ -32,36 +33,12 @@ impl<'a> Masks<'a> {
         }
     }
 
-    /// The spec's `readonlyPaths` and `maskedPaths`, as far as `is_wanted`.
-    pub fn apply_specs(&mut self, is_wanted: impl Fn(&Path) -> bool) -> Result<()> {
-        let linux = &self.config.linux;
-        let wanted = |paths| {
-            items(paths)
-                .iter()
-                .map(files::clean)
-                .filter(|path| is_wanted(path))
+    pub fn make_read_only(&self, path: &Path) -> Result<Outcome> {
+        let Some(found) = files::if_present(self.root.find(path))? else {
+            return Ok(Outcome::Skipped);
         };
-        for path in wanted(linux.readonly_paths()) {
-            let protect = || -> Result<()> {
-                if let Some(found) = files::if_present(files::in_root(self.root, &path))? {
-                    mount_tree::make_read_only(mount_tree::bind_onto_itself(&found)?, false)?;
-                }
-                Ok(())
-            };
-            protect().with_context(|| format!("make {} read-only", path.display()))?;
-        }
-        for path in wanted(linux.masked_paths()) {
-            self.cover(&path, false)
-                .with_context(|| format!("mask {}", path.display()))?;
-        }
-        Ok(())
-    }
-
-    /// Whether the path existed. A hidden file cannot be opened, so no write to it vanishes.
-    pub fn hide(&mut self, path: &Path) -> Result<bool> {
-        self.covered.remove(path);
-        self.cover(path, true)
-            .with_context(|| format!("hide {}", path.display()))
+        mount_tree::make_read_only(mount_tree::bind_onto_itself(&found.file)?, false)?;
+        Ok(found.outcome)
     }
 
     /// Keeps the directories above `path` from being renamed, which would let a decoy take its place.
@@ -81,18 +58,20 @@ impl<'a> Masks<'a> {
         Ok(())
     }
 
-    fn cover(&mut self, path: &Path, refuses_opening: bool) -> Result<bool> {
-        let Some(target) = files::if_present(files::in_root(self.root, path))? else {
-            return Ok(false);
+    /// A cover that `refuses_opening` lets no write to a hidden file vanish.
+    pub fn cover(&mut self, path: &Path, refuses_opening: bool) -> Result<Outcome> {
+        let Some(Target {
+            file: target,
+            outcome,
+        }) = files::if_present(self.root.find(path))?
+        else {
+            return Ok(Outcome::Skipped);
         };
-        ensure!(
-            !target::is_root(self.root, &target)?,
-            "it is the container's root"
-        );
-        if !self.covered.insert(path.into()) {
-            return Ok(true);
+        ensure!(!self.root.is(&target)?, "it is the container's root");
+        if !self.covered.insert(path.into()) && !refuses_opening {
+            return Ok(outcome);
         }
-        if files::kind(&rustix::fs::fstat(&target)?) != FileType::Directory {
+        if !files::is_directory(&target)? {
             let null = match &self.null {
                 Some(null) => null,
                 None => self.null.insert(devices::null(self.root)?),
@@ -110,7 +89,7 @@ impl<'a> Masks<'a> {
                 .iter()
                 .try_for_each(|empty| mount_tree::attach(empty, &target))?;
         }
-        Ok(true)
+        Ok(outcome)
     }
 
     fn new_empty_directory(&self) -> Result<OwnedFd> {

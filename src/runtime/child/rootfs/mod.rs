@@ -6,153 +6,150 @@ mod cgroup;
 mod copy;
 mod devices;
 mod filesystem;
+mod finish;
 mod guard;
-pub mod mask;
+mod mask;
 mod pivot;
-pub mod target;
+mod root;
 pub mod unmap;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use libc::{MS_REC, MS_REMOUNT, MS_SLAVE};
-use rustix::fs::{FileType, Mode};
+use rustix::fs::Mode;
 use rustix::io::Errno;
 
-use crate::policy::{Policy, paths};
-use crate::protect::ephemeral::Overlay;
-use crate::runtime::cgroup::View;
-use crate::spec::{Config, Mount};
-use crate::support::channel::{Channel, Message};
+use super::First;
+use crate::plan::{Access, Action, CarriedOut, MountPlan, Outcome, Place, Plan, Step};
+use crate::runtime::message::Message;
+use crate::spec::Mount;
+use crate::support::channel::Channel;
 use crate::support::{files, mount_tree};
+use root::Target;
 
 pub use devices::{STANDARD as STANDARD_DEVICES, is_null_stream, reopen_null_streams};
-
-/// All that the tree is built from.
-#[derive(Clone, Copy)]
-pub struct Blueprint<'a> {
-    pub config: &'a Config,
-    pub policy: Option<&'a Policy>,
-    pub cgroup: &'a View,
-    pub overlay: Option<&'a Overlay>,
-    pub no_pivot: bool,
-}
+pub use finish::finish;
+pub use root::Root;
 
 pub struct Rootfs<'a> {
-    plan: Blueprint<'a>,
+    plan: &'a Plan,
+    first: &'a First<'a>,
     runtime: &'a Channel,
-    pub root: OwnedFd,
+    pub root: Root,
     /// Every directory that some mount lies beneath.
     holds_mounts: HashSet<&'a Path>,
     /// Mounts that become read-only once nothing more has to be made in them.
     to_lock: Vec<(&'a Path, OwnedFd)>,
-    pub notices: Vec<String>,
+    /// The latest bind mount, through which the steps that protect a part of it go.
+    latest: Option<(&'a Path, Target)>,
+    pub carried_out: CarriedOut,
 }
 
 impl<'a> Rootfs<'a> {
-    /// Mounts everything. The host's tree is still the root afterwards.
+    /// Carries out the steps up to the last mount. The host's tree is still the root afterwards.
     /// It calls `enter_network` as late as it can.
     pub fn build(
-        plan: Blueprint<'a>,
+        plan: &'a Plan,
+        first: &'a First<'a>,
         runtime: &'a Channel,
         enter_network: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
-        let config = plan.config;
+        let spec = &plan.spec;
         let root = pivot::prepare(plan, runtime)
-            .with_context(|| format!("prepare the rootfs {}", config.rootfs.display()))?;
-        let above = config
+            .with_context(|| format!("prepare the rootfs {}", spec.rootfs.display()))?;
+        let above = spec
             .mounts
             .iter()
             .flat_map(|mount| mount.destination.ancestors().skip(1));
         let mut rootfs = Self {
             plan,
+            first,
             runtime,
             root,
             holds_mounts: above.collect(),
             to_lock: Vec::new(),
-            notices: Vec::new(),
+            latest: None,
+            carried_out: CarriedOut::default(),
         };
-        if let Some(policy) = plan.policy {
-            rootfs.unlock_image_directories(policy)?;
+        let mut enter_network = Some(enter_network);
+        for Step { action, place } in &plan.confinement.steps {
+            let path = place.path.display();
+            let outcome = match action {
+                Action::Root => Outcome::Done,
+                Action::Unlock { creates } => rootfs
+                    .unlock(&place.path, *creates)
+                    .with_context(|| format!("keep {path} writable"))?,
+                Action::Mount(planned) => {
+                    let mount = spec.mounts.get(planned.index).context("no such mount")?;
+                    if !ignores_network(mount) {
+                        enter_network.take().map_or(Ok(()), |enter| enter())?;
+                    }
+                    rootfs
+                        .mount(mount, planned, place)
+                        .with_context(|| describe(mount))?
+                }
+                Action::Protect => guard::protect(rootfs.latest.as_ref(), &place.path)?,
+                _ => break,
+            };
+            if (action, &outcome) == (&Action::Protect, &Outcome::Skipped) {
+                let notice =
+                    format!("{path} is not protected, as it was gone when the container started");
+                rootfs.carried_out.notices.push(notice);
+            }
+            rootfs.carried_out.steps.push(outcome);
         }
-        let mut mounts = config.mounts.iter().enumerate().peekable();
-        let mut mount =
-            |(index, mount)| rootfs.mount(index, mount).with_context(|| describe(mount));
-        while let Some(next) = mounts.next_if(|(_, mount)| ignores_network(mount)) {
-            mount(next)?;
-        }
-        enter_network()?;
-        mounts.try_for_each(mount)?;
-        devices::populate(&rootfs.root, config)?;
+        enter_network.map_or(Ok(()), |enter| enter())?;
+        devices::populate(&rootfs.root, spec)?;
         Ok(rootfs)
     }
 
-    fn mount(&mut self, index: usize, mount: &'a Mount) -> Result<()> {
+    fn mount(&mut self, mount: &'a Mount, planned: &MountPlan, place: &Place) -> Result<Outcome> {
+        let is_read_only = place.access != Access::Writable;
         match mount.filesystem.as_str() {
-            _ if makes_bind(mount) => self.bind(index, mount),
-            "cgroup" => self.cgroup(mount),
-            _ => self.filesystem(mount),
+            _ if makes_bind(mount) => self.bind(mount, planned, place),
+            "cgroup" => self.cgroup(mount, is_read_only),
+            _ => self.filesystem(mount, is_read_only),
         }
     }
 
-    /// Gives each directory a mount of its own, which stays writable when the root is locked.
-    fn unlock_image_directories(&self, policy: &Policy) -> Result<()> {
-        let cwd = self.plan.config.process.cwd();
-        let unlocked: BTreeSet<&Path> = policy.unlocked.iter().map(AsRef::as_ref).collect();
-        let asked: HashSet<_> = policy.settings.writable.iter().collect();
-        for path in &policy.unlocked {
-            // A mount within another would only make renames between them fail.
-            if path.parent().is_some_and(|it| paths::covers(&unlocked, it)) {
-                continue;
+    fn unlock(&self, path: &Path, creates: bool) -> Result<Outcome> {
+        if creates
+            && matches!(
+                files::in_root_literally(&self.root, path),
+                Err(Errno::NOENT)
+            )
+        {
+            if path == Path::new("/tmp") {
+                rustix::fs::mkdirat(&self.root, "tmp", Mode::from(0o1777))?;
             }
-            let is_needed = path == Path::new("/tmp")
-                || *path == policy.scratch_homes
-                || cwd.starts_with(path)
-                || self.holds_mounts.contains(path.as_path())
-                || asked.contains(path);
-            let unlock = || -> Result<()> {
-                // A link here could unlock any part of the image.
-                let directory = match files::in_root_literally(&self.root, path) {
-                    Err(Errno::NOENT) if is_needed => self.make_image_directory(path)?,
-                    Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
-                    found => found?,
-                };
-                if files::kind(&rustix::fs::fstat(&directory)?) != FileType::Symlink {
-                    mount_tree::bind_onto_itself(&directory)?;
-                }
-                Ok(())
-            };
-            unlock().with_context(|| format!("keep {} writable", path.display()))?;
+            self.root.ensure(path, true)?;
         }
-        Ok(())
-    }
-
-    fn make_image_directory(&self, path: &Path) -> Result<OwnedFd> {
-        if path == Path::new("/tmp") {
-            rustix::fs::mkdirat(&self.root, "tmp", Mode::from(0o1777))?;
-        }
-        target::ensure(&self.root, path, true)?;
-        Ok(files::in_root_literally(&self.root, path)?)
+        // A link here could unlock any part of the image.
+        let Some(directory) = self.root.find_literally(path)? else {
+            return Ok(Outcome::Skipped);
+        };
+        mount_tree::bind_onto_itself(&directory)?;
+        Ok(Outcome::Done)
     }
 
     /// Makes the tree the process's root, and lets go of the host's.
     pub fn enter(&self) -> Result<()> {
-        pivot::enter(&self.root, self.plan).context("change the root")
+        pivot::enter(&self.root, &self.plan.spec, self.first.no_pivot).context("change the root")
     }
 
     /// Makes read-only what was writable only for the set-up.
-    pub fn lock(&mut self) -> Result<()> {
-        let Blueprint { config, policy, .. } = self.plan;
-        for (path, mount) in self.to_lock.drain(..) {
+    pub fn lock(self) -> Result<(Root, CarriedOut)> {
+        for (path, mount) in self.to_lock {
             mount_tree::make_read_only(&mount, false)
                 .with_context(|| format!("make {} read-only", path.display()))?;
         }
-        if config.read_only_root || policy.is_some_and(|policy| policy.read_only_image) {
+        if self.plan.confinement.root_is_read_only() {
             mount_tree::make_read_only(&self.root, false).context("make the root read-only")?;
         }
-        Ok(())
+        Ok((self.root, self.carried_out))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Turns the image's directory into a mount, and later into the root.
 
-use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,17 +8,19 @@ use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::unistd::{chdir, chroot, fchdir, pivot_root};
 use oci_spec::runtime::LinuxNamespaceType;
 
-use super::{Blueprint, DEFAULT_PROPAGATION, open_on_host};
+use super::{DEFAULT_PROPAGATION, Root, open_on_host};
+use crate::plan::Plan;
+use crate::spec::Config;
 use crate::support::channel::Channel;
 use crate::support::{files, mount_tree};
 
-pub fn prepare(plan: Blueprint, runtime: &Channel) -> Result<OwnedFd> {
-    let config = plan.config;
+pub fn prepare(plan: &Plan, runtime: &Channel) -> Result<Root> {
+    let (config, is_hardened) = (&plan.spec, plan.confinement.is_hardened());
     let propagation = config.root_propagation()?.unwrap_or(DEFAULT_PROPAGATION);
     // Without a namespace of its own, these would be the host's mounts.
     if config.has_namespace(LinuxNamespaceType::Mount) {
         // An unbindable root could not be bound, and a hardened one must reach no peer.
-        let is_recursive = plan.policy.is_some() || propagation & MS_REC != 0;
+        let is_recursive = is_hardened || propagation & MS_REC != 0;
         let kind = if propagation & libc::MS_UNBINDABLE != 0 {
             MS_SLAVE
         } else {
@@ -39,20 +40,20 @@ pub fn prepare(plan: Blueprint, runtime: &Channel) -> Result<OwnedFd> {
         }
     }
     let root = mount_tree::bind_onto_itself(&open_on_host(&config.rootfs, runtime)?)?;
-    if plan.policy.is_some() {
+    if is_hardened {
         // Without capabilities to grant, a program with file capabilities would not start at all.
         mount_tree::restrict(&root, MOUNT_ATTR_NOSUID, true)?;
     }
-    Ok(root)
+    Ok(Root(root))
 }
 
-pub fn enter(root: &OwnedFd, plan: Blueprint) -> Result<()> {
-    let propagation = plan.config.root_propagation()?;
-    if !plan.config.has_namespace(LinuxNamespaceType::Mount) {
+pub fn enter(root: &Root, config: &Config, no_pivot: bool) -> Result<()> {
+    let propagation = config.root_propagation()?;
+    if !config.has_namespace(LinuxNamespaceType::Mount) {
         fchdir(root)?;
         chroot(".")?;
-    } else if plan.no_pivot {
-        hide_kernel_filesystems(&plan.config.rootfs)?;
+    } else if no_pivot {
+        hide_kernel_filesystems(&config.rootfs)?;
         fchdir(root)?;
         nix::mount::mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>)?;
         chroot(".")?;

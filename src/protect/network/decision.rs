@@ -1,55 +1,24 @@
-//! The rules, and every decision that follows from them. No side effects.
+//! Every decision that follows from the rules. None has a side effect.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::entry::{self, Domain, Host};
 use super::ranges;
-
-const MAX_DOMAINS: usize = 10_000;
-/// The firewall is installed with one netlink message, which must fit a socket's buffer.
-const MAX_NETWORKS: usize = 2_000;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    #[default]
-    Permissive,
-    Strict,
-    Offline,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Permissive => "permissive",
-            Self::Strict => "strict",
-            Self::Offline => "offline",
-        })
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rules {
-    mode: Mode,
-    allowed_domains: Vec<Domain>,
-    pub(super) allowed_ips: Vec<IpNet>,
-    blocked_domains: Vec<Domain>,
-    pub(super) blocked_ips: Vec<IpNet>,
-}
+use crate::plan::network::entry::{self, Domain, Host};
+use crate::plan::network::{Mode, Rules};
+use crate::plan::{Key, Remedy};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Answer {
     pub allowed: bool,
     /// The rule that decides, as a phrase.
     pub rule: String,
-    /// `KEY=VALUE`: the mode to choose, or the entry to add to a list.
-    pub remedy: Option<String>,
+    /// The mode to choose, or the entry to add to a list.
+    pub remedy: Option<Remedy>,
 }
 
 impl Answer {
@@ -61,7 +30,7 @@ impl Answer {
         }
     }
 
-    pub(super) fn refuse(rule: impl Into<String>, remedy: Option<String>) -> Self {
+    pub(super) fn refuse(rule: impl Into<String>, remedy: Option<Remedy>) -> Self {
         Self {
             allowed: false,
             rule: rule.into(),
@@ -70,46 +39,11 @@ impl Answer {
     }
 
     pub(super) fn needs_listing(address: IpAddr, rule: impl Into<String>) -> Self {
-        Self::refuse(rule, Some(format!("allowed_ips={address}")))
+        Self::refuse(rule, Some(Key::AllowedIps.to(address)))
     }
 }
 
 impl Rules {
-    /// `None` means that there is nothing to enforce.
-    pub fn parse(
-        mode: Mode,
-        allowed_domains: &[String],
-        allowed_ips: &[String],
-        blocked_domains: &[String],
-        blocked_ips: &[String],
-    ) -> Result<Option<Self>> {
-        let rules = Self {
-            mode,
-            allowed_domains: list(
-                "allowed_domains",
-                allowed_domains,
-                MAX_DOMAINS,
-                Domain::parse,
-            )?,
-            allowed_ips: list("allowed_ips", allowed_ips, MAX_NETWORKS, entry::network)?,
-            blocked_domains: list(
-                "blocked_domains",
-                blocked_domains,
-                MAX_DOMAINS,
-                Domain::parse,
-            )?,
-            blocked_ips: list("blocked_ips", blocked_ips, MAX_NETWORKS, entry::network)?,
-        };
-        let open = mode == Mode::Permissive
-            && rules.blocked_domains.is_empty()
-            && rules.blocked_ips.is_empty();
-        Ok((!open).then_some(rules))
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.mode
-    }
-
     /// Whether the container may reach `HOST`, `HOST:PORT`, an address or a URL's host.
     pub fn why(&self, host_or_address: &str) -> Result<Answer> {
         let text = host_or_address.trim();
@@ -132,7 +66,9 @@ impl Rules {
         };
         Ok(match self.mode {
             _ if inside => Answer::allow("loopback stays inside the container"),
-            Mode::Offline => Answer::refuse("network = offline", Some("network=strict".into())),
+            Mode::Offline => {
+                Answer::refuse("network = offline", Some(Key::Network.to(Mode::Strict)))
+            }
             _ => self.host(&host, port),
         })
     }
@@ -172,12 +108,9 @@ impl Rules {
             (Some(domain), ..) => Answer::allow(format!("allowed_domains has {domain}")),
             (None, Some(other), Some(port)) => Answer::refuse(
                 format!("allowed_domains has {other}, but not port {port}"),
-                Some(format!("allowed_domains={name}:{port}")),
+                Some(Key::AllowedDomains.to(format!("{name}:{port}"))),
             ),
-            _ => Answer::refuse(
-                "not in allowed_domains",
-                Some(format!("allowed_domains={name}")),
-            ),
+            _ => Answer::refuse("not in allowed_domains", Some(Key::AllowedDomains.to(name))),
         }
     }
 
@@ -237,23 +170,4 @@ impl Rules {
 
 fn holder(nets: &[IpNet], address: IpAddr) -> Option<&IpNet> {
     nets.iter().find(|net| net.contains(&address))
-}
-
-fn list<T>(
-    key: &str,
-    entries: &[String],
-    limit: usize,
-    parse: fn(&str) -> Result<T>,
-) -> Result<Vec<T>> {
-    ensure!(
-        entries.len() <= limit,
-        "{key} has {} entries; the limit is {limit}",
-        entries.len()
-    );
-    entries
-        .iter()
-        .map(|text| text.trim())
-        .filter(|text| !text.is_empty())
-        .map(|text| parse(text).with_context(|| format!("{key}: {text:?}")))
-        .collect()
 }
