@@ -288,7 +288,7 @@ def test_the_store_is_bounded_and_survives_damage(bundle, workdir):
     env = {"CONSTRUCT_RUNC_DATA": str(store)}
     bundle.run("true", env=env)
     record = (store / "reports.jsonl").read_text()
-    newer = json.dumps({"format": 2, "id": "newer"})
+    newer = json.dumps({"format": 99, "id": "newer"})
     (store / "reports.jsonl").write_text(f"{record[:50]}\n{newer}\n" + "x" * (8 << 20) + "\n")
     bundle.run("true", env=env)
     assert [path.name for path in store.iterdir()] == ["reports.old.jsonl"]

@@ -12,9 +12,10 @@ BUILDS = sorted((SOURCE / "tests/fixtures/formats").iterdir())
 def adopt(subject, build):
     """Replaces the container's files with the fixtures, but for the numbers that only the kernel can give."""
     live = json.loads((subject.state / "state.json").read_text())
-    for name in formats.CONTAINER_FILES:
-        text = (build / "state" / formats.ID / name).read_text()
-        (subject.state / name).write_text(text.replace(formats.PARENT_CGROUP, CGROUP))
+    for file in subject.state.glob("*.json"):
+        file.unlink()
+    for file in (build / "state" / formats.ID).iterdir():
+        (subject.state / file.name).write_text(file.read_text().replace(formats.PARENT_CGROUP, CGROUP))
     state = json.loads((subject.state / "state.json").read_text())
     state["init"] |= {key: live["init"][key] for key in ("pid", "start_time")}
     state["cgroup"] |= {key: live["cgroup"][key] for key in ("version", "hierarchies")}

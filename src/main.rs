@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    construct_runc::cli::main()
+    construct_runc::main()
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use changes_support::{World, contents, obstacles, with_mounts};
-use construct_runc::protect::ephemeral::Selection;
+use construct_runc::tested::ephemeral::Selection;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};

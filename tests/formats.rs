@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use construct_runc::plan::Access;
-use construct_runc::runtime::state::Container;
+use construct_runc::tested::plan::Access;
+use construct_runc::tested::runtime::Container;
 use serde_json::Value;
 use tempfile::TempDir;
 

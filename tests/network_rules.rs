@@ -1,8 +1,8 @@
 //! The network rules: what they accept as entries, and what they decide.
 
-use construct_runc::plan::Key;
-use construct_runc::plan::network::{Mode, Rules};
-use construct_runc::protect::network::Answer;
+use construct_runc::tested::network::Answer;
+use construct_runc::tested::network::{Mode, Rules};
+use construct_runc::tested::plan::Key;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -2,8 +2,8 @@
 
 mod network_support;
 
-use construct_runc::protect::network::inspect::MAX_HEAD;
-use construct_runc::protect::network::query::{PASS_OFFSET, Query};
+use construct_runc::tested::network::MAX_HEAD;
+use construct_runc::tested::network::{PASS_OFFSET, Query};
 use network_support::{BY_NAME, LISTED, hello, query, relay, response};
 use simple_dns::{Packet, PacketFlag};
 

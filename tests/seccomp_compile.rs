@@ -5,7 +5,7 @@ mod seccomp_support;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use construct_runc::plan::seccomp::{Abi, Filter, Hardening, Profile, Verdict, features, run};
+use construct_runc::tested::seccomp::{Abi, Filter, Hardening, Profile, Verdict, features, run};
 use proptest::prelude::*;
 use seccomp_support::*;
 use seccompiler::{

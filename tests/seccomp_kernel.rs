@@ -11,8 +11,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::thread;
 
-use construct_runc::plan::seccomp::{BUILTIN_PROFILES, Filter, Hardening};
-use construct_runc::runtime::parent::seccomp_agent::send_listener;
+use construct_runc::tested::seccomp::send_listener;
+use construct_runc::tested::seccomp::{BUILTIN_PROFILES, Filter, Hardening};
 use nix::sys::prctl;
 use oci_spec::runtime::ContainerProcessState;
 use rustix::event::{PollFd, PollFlags, poll};

@@ -2,7 +2,7 @@
 
 mod seccomp_support;
 
-use construct_runc::plan::seccomp::{
+use construct_runc::tested::seccomp::{
     Abi, BrowserDenials, Filter, Hardening, Kept, Profile, Verdict,
 };
 use proptest::prelude::*;

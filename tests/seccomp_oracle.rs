@@ -5,7 +5,7 @@ mod seccomp_support;
 
 use std::io::{Read, Seek};
 
-use construct_runc::plan::seccomp::{Abi, Filter, Hardening, Verdict, run};
+use construct_runc::tested::seccomp::{Abi, Filter, Hardening, Verdict, run};
 use libseccomp::{
     ScmpAction, ScmpArch, ScmpArgCompare, ScmpCompareOp, ScmpFilterContext, ScmpSyscall,
 };
@@ -185,7 +185,7 @@ fn engines_profiles_get_libseccomps_verdicts() {
 /// Under runc, libseccomp enforces chrome.json, and must read its catch-all rules as we do.
 #[test]
 fn builtin_profiles_mean_the_same_to_libseccomp() {
-    for name in construct_runc::plan::seccomp::BUILTIN_PROFILES {
+    for name in construct_runc::tested::seccomp::BUILTIN_PROFILES {
         for kept in [
             vec![],
             vec!["CAP_NET_ADMIN".to_string(), "CAP_SYS_PTRACE".to_string()],

@@ -2,7 +2,7 @@
 
 mod seccomp_support;
 
-use construct_runc::plan::seccomp::{
+use construct_runc::tested::seccomp::{
     Abi, BUILTIN_PROFILES, Filter, Hardening, Profile, Verdict, admits_netfilter, explain, run,
 };
 use libc::{CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
@@ -39,7 +39,7 @@ fn builtin_profiles_name_real_calls_give_reasons_and_can_be_saved() {
         for rule in rules(&saved) {
             assert!(rule["comment"].is_string(), "{rule}");
             assert_eq!(
-                names(rule).find(|name| !construct_runc::plan::seccomp::is_call(name)),
+                names(rule).find(|name| !construct_runc::tested::seccomp::is_call(name)),
                 None
             );
         }

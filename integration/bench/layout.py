@@ -1,4 +1,4 @@
-"""Prints the linker script for hack/layout: runs a copy of the binary with a breakpoint on every function."""
+"""Prints or checks the linker script for hack/layout: runs a copy of the binary with a breakpoint on every function."""
 
 import bisect
 import ctypes
@@ -21,6 +21,8 @@ INSTRUCTION_POINTER = 16 * 8
 ENTRY_POINT = 9  # in the auxiliary vector
 BREAKPOINT = 0xCC
 SHORTEST_PATTERN = 24
+# Code outside the list costs up to 64 KB of memory for each place where it lies.
+MOST_STRAYS = 0.02
 # The short commands come first, so that they map none of the code that only the others run.
 GROUPS = [{"start"}, {"delete"}, {"create"}]
 
@@ -112,6 +114,15 @@ def beginnings(wanted: set[str], others: set[str]) -> set[str]:
     return set(map(beginning, wanted))
 
 
+def check(binary: Path, reached: dict[int, int]) -> None:
+    [section] = re.findall(r"\.text\.start_path +\S+ +(\S+) \S+ (\S+)", execute(["readelf", "-SW", binary]).out)
+    start, size = (int(number, 16) for number in section)
+    strays = sum(not start <= address < start + size for address in reached)
+    print(f"{strays} of the {len(reached)} functions that a start runs lie outside hack/layout.ld")
+    if strays > MOST_STRAYS * len(reached):
+        sys.exit("the list is stale; run hack/layout")
+
+
 def main() -> None:
     binary = BIN / AGENT
     image = bytearray(binary.read_bytes())
@@ -128,6 +139,8 @@ def main() -> None:
     copy.chmod(0o755)
 
     reached = trace(machine.Runtime(AGENT, "", str(copy)), first_bytes, entry=struct.unpack_from("Q", image, 24)[0])
+    if sys.argv[1] == "--check":
+        return check(binary, reached)
     members = re.findall(r":(\S+\.o):\w+ [tT] (\S+)", execute(["nm", "-A", "--quiet", sys.argv[1]]).out)
     libc_members = {name: member for member, name in members}
     lines = ["*crt*.o(.text .text.*)"]

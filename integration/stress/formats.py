@@ -12,7 +12,6 @@ from stress import probe
 from stress.subject import Subject
 
 ID = "kept-running"
-CONTAINER_FILES = ["state.json", "enforced.json", "policy.json"]
 # Stands for the lab's parent cgroup, whose name is random.
 PARENT_CGROUP = "/parent-cgroup"
 
@@ -37,9 +36,8 @@ def record(target: Path) -> None:
     subject = make_subject()
     subject.start()
     (target / "state" / ID).mkdir(parents=True)
-    for name in CONTAINER_FILES:
-        text = (subject.state / name).read_text()
-        (target / "state" / ID / name).write_text(text.replace(CGROUP, PARENT_CGROUP))
+    for file in subject.state.glob("*.json"):
+        (target / "state" / ID / file.name).write_text(file.read_text().replace(CGROUP, PARENT_CGROUP))
     assert not (left := subject.remove()), left
 
     subject.spec["process"]["args"] = ["sh", "-c", "echo second >>README; mkdir made; echo new >made/file"]

@@ -2,7 +2,7 @@
 //!
 //! Every answer comes from what `create` saved, never from the bundle or today's config file.
 
-pub mod answer;
+mod answer;
 pub mod audit;
 mod browser;
 mod call;
@@ -11,6 +11,7 @@ mod path;
 mod remedy;
 mod subject;
 pub mod summary;
+pub mod why;
 
 pub use subject::Subject;
 

@@ -28,7 +28,7 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
         kind: "path",
         subject: asked.display().to_string(),
         allowed: place.access == Access::Writable,
-        verdict: super::summary::enforced(place).into(),
+        verdict: enforced(place).into(),
         ..Answer::default()
     };
     if path != files::clean(&asked) {
@@ -265,4 +265,19 @@ fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
     answer.remedy = answer.remedy.clone().and(&Remedies::advice(
         "change its owner or mode, or run as its owner",
     ));
+}
+
+pub(super) fn access(access: Access) -> &'static str {
+    match access {
+        Access::Hidden => "hidden",
+        Access::ReadOnly => "read-only",
+        Access::Writable => "writable",
+    }
+}
+
+pub(super) fn enforced(place: &Place) -> &'static str {
+    match (place.access, place.grant) {
+        (Access::Writable, Some(Grant::Use)) => "writable, no new files",
+        (other, _) => access(other),
+    }
 }

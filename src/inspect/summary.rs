@@ -6,10 +6,11 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 
 use super::denials::{self, Denial};
+use super::path::{access, enforced};
 use super::subject::in_force;
 use super::{Subject, join};
 use crate::plan::{
-    Access, Action, CarriedOut, Confinement, Decision, Grant, Place, Project, Step, uncovered,
+    Access, Action, CarriedOut, Confinement, Decision, Place, Project, Step, uncovered,
 };
 use crate::protect::git::report::GitChanges;
 use crate::protect::secrets::summary::Secrets;
@@ -46,21 +47,6 @@ pub struct Report<'a> {
     git: GitChanges,
     refused_network: Vec<Denial>,
     hidden_secrets: &'a Secrets,
-}
-
-fn access(access: Access) -> &'static str {
-    match access {
-        Access::Hidden => "hidden",
-        Access::ReadOnly => "read-only",
-        Access::Writable => "writable",
-    }
-}
-
-pub(super) fn enforced(place: &Place) -> &'static str {
-    match (place.access, place.grant) {
-        (Access::Writable, Some(Grant::Use)) => "writable, no new files",
-        (other, _) => access(other),
-    }
 }
 
 pub fn time(moment: DateTime<Utc>) -> String {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use oci_spec::runtime::Process;
 
 use super::facts::{Host, Kind};
-use super::image::is_system_directory;
+use super::system::is_system_directory;
 use crate::plan::{Access, Action, Confinement, Origin, Place, Step};
 use crate::spec;
 use crate::support::{files, passwd, paths};

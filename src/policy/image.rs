@@ -16,44 +16,6 @@ const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 /// An `exec` may come as any user. Landlock keeps each process to its own home.
 const HOMES: [&str; 2] = ["/home", "/root"];
 
-pub fn is_system_directory(path: &Path) -> bool {
-    const EXACTLY: [&str; 11] = [
-        "/",
-        "/home",
-        "/opt",
-        "/usr",
-        "/usr/local",
-        "/usr/local/lib",
-        "/usr/local/share",
-        "/usr/share",
-        "/usr/include",
-        "/var",
-        "/var/lib",
-    ];
-    const WITH_ALL_BENEATH: [&str; 16] = [
-        "/bin",
-        "/boot",
-        "/dev",
-        "/etc",
-        "/lib",
-        "/lib64",
-        "/proc",
-        "/sbin",
-        "/sys",
-        "/usr/bin",
-        "/usr/lib",
-        "/usr/lib64",
-        "/usr/libexec",
-        "/usr/local/bin",
-        "/usr/local/sbin",
-        "/usr/sbin",
-    ];
-    EXACTLY.iter().any(|system| path == Path::new(system))
-        || WITH_ALL_BENEATH
-            .iter()
-            .any(|system| path.starts_with(system))
-}
-
 pub fn decide(config: &Config, policy: &mut Policy, host: &dyn Host) -> Result<()> {
     let settings = &policy.settings;
     let is_writable =

@@ -19,6 +19,7 @@ mod process;
 pub mod project;
 mod protection;
 mod sockets;
+pub mod system;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

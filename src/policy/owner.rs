@@ -22,7 +22,7 @@ pub fn map(
     let is_candidate = place.access == Access::Writable
         && matches!(entry.origin, Origin::Host | Origin::Volume)
         && entry.mount.id_map.is_none();
-    let Some(source) = entry.source.as_ref().filter(|_| is_candidate) else {
+    let (true, Some(source)) = (is_candidate, &entry.source) else {
         return;
     };
     let user = config.process.user();

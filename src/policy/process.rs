@@ -18,7 +18,7 @@ const HIDDEN_VARIABLE: &str = "CONSTRUCT_HIDDEN";
 pub(super) fn plan_first(plan: &mut Plan, host: &dyn Host) -> Result<ProcessPlan> {
     let (mut first, denials) = confine(plan, plan.spec.process.clone(), IfAbsent::Tell, host)?;
     let confinement = &mut plan.confinement;
-    let Some(filter) = first.filter.as_ref().filter(|_| confinement.is_hardened()) else {
+    let (true, Some(filter)) = (confinement.is_hardened(), &first.filter) else {
         return Ok(first);
     };
     confinement.steps.append(&mut first.steps);

@@ -10,7 +10,7 @@ use crate::plan::Origin;
 use crate::settings::Settings;
 use crate::support::files;
 
-pub use super::image::is_system_directory;
+use super::system::is_system_directory;
 
 pub struct Found {
     pub path: PathBuf,

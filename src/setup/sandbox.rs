@@ -209,8 +209,8 @@ fn find_project(cwd: &Path, machine: &Machine) -> Result<Source> {
     let root = machine.source(Path::new("/"))?;
     let work_tree = project::outermost_work_tree(&root, cwd.strip_prefix("/")?, machine);
     let project = machine.source(&work_tree.map_or_else(|| cwd.into(), files::clean))?;
-    let is_system =
-        project::is_system_directory(&project.path).then(|| "a system directory".to_owned());
+    let is_system = crate::policy::system::is_system_directory(&project.path)
+        .then(|| "a system directory".to_owned());
     // A repository of dotfiles is worked on like any other, but a store of credentials never is.
     let is_settings = || {
         let is_hidden = project

@@ -9,14 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use construct_runc::protect::ephemeral::{
+use construct_runc::tested::ephemeral::{
     Applied, Obstacle, Overlay, OverlayOptions, Review, Selection, Set, Store,
 };
-use construct_runc::protect::secrets::{Masker, Options};
+use construct_runc::tested::secrets::{Masker, Options};
 use tempfile::TempDir;
 
 const INSIDE: &str = "CONSTRUCT_TEST_NAMESPACE";
 pub const ID: &str = "0123abcd";
+pub const TREE: &str =
+    "mkdir -p src/deep; echo one > a; echo two > b; echo main > src/main; echo x > src/deep/x";
 
 /// Runs the calling test again where it can mount: in a user namespace and, for root, also without
 /// one. Overlayfs keeps different records in each.
@@ -105,12 +107,12 @@ impl World {
     /// One container's life. `act` gets the path of its view of the project.
     pub fn container<T>(&self, act: impl FnOnce(&Path) -> T) -> T {
         let overlay = self.prepare(ID).unwrap();
-        let is_nested = construct_runc::support::caller::in_user_namespace();
+        let is_nested = construct_runc::tested::support::in_user_namespace();
         overlay
             .record_holder(std::process::id() as i32, is_nested)
             .unwrap();
         let project = fs::File::open(&self.project).unwrap();
-        let open = |path: &Path| Ok(construct_runc::support::files::handle(path)?);
+        let open = |path: &Path| Ok(construct_runc::tested::support::handle(path)?);
         let mount = overlay
             .mount(project.as_fd(), is_nested, None, open)
             .unwrap();

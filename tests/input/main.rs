@@ -8,11 +8,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use construct_runc::policy::granted_capabilities;
-use construct_runc::policy::host::Machine;
-use construct_runc::settings::{self, Choice, ConfigFile, SETTINGS, Settings};
-use construct_runc::spec::{self, Config, lenient};
-use construct_runc::{policy, protect};
+use construct_runc::tested::policy;
+use construct_runc::tested::policy::Machine;
+use construct_runc::tested::policy::granted_capabilities;
+use construct_runc::tested::settings::{self, Choice, ConfigFile, SETTINGS, Settings};
+use construct_runc::tested::spec::{self, Config, lenient};
 use parsers::PARSERS;
 use parsers::mutate::{self, Dice};
 use parsers::settings::assert_no_looser;
@@ -201,7 +201,7 @@ proptest! {
         hosts.push(("landlock", "best-effort"));
         let settings = resolve(profile, &hosts, &HashMap::new()).unwrap().unwrap();
         let machine = Machine::for_create(&asked, &settings, Vec::new()).unwrap();
-        let rules = protect::rules(&machine);
+        let rules = policy::rules(&machine);
         let Ok((plan, first)) = policy::decide(asked.clone(), Some(settings.clone()), None, &rules, &machine) else {
             return Err(TestCaseError::reject("refused"));
         };

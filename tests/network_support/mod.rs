@@ -1,7 +1,7 @@
 //! What a container sends, and the helper's way of reading it.
 
-use construct_runc::plan::network::{Mode, Rules};
-use construct_runc::protect::network::inspect::{Inspector, MAX_HEAD, Step};
+use construct_runc::tested::network::{Inspector, MAX_HEAD, Step};
+use construct_runc::tested::network::{Mode, Rules};
 use simple_dns::rdata::{A, RData};
 use simple_dns::{CLASS, Name, Packet, ResourceRecord};
 

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use construct_runc::plan::Access::{Hidden, ReadOnly, Writable};
-use construct_runc::plan::Grant;
+use construct_runc::tested::plan::Access::{Hidden, ReadOnly, Writable};
+use construct_runc::tested::plan::Grant;
 use serde_json::json;
 
 use crate::support::{DATA, HOME, VOLUME, docker, workspace};

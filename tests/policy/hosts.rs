@@ -1,9 +1,9 @@
 //! What depends on the host's kernel, its AppArmor and its filesystems.
 
-use construct_runc::plan::browser::Obstacle;
-use construct_runc::spec::items;
-use construct_runc::support::apparmor::{Examined, StandIn};
-use construct_runc::support::kernel::KernelVersion;
+use construct_runc::tested::plan::Obstacle;
+use construct_runc::tested::spec::items;
+use construct_runc::tested::support::KernelVersion;
+use construct_runc::tested::support::{Examined, StandIn};
 
 use crate::support::*;
 

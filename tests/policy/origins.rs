@@ -1,7 +1,7 @@
 //! Telling volumes, inits and drivers from the host's files, in the shapes that engines give them.
 
-use construct_runc::plan::{Access, Origin};
-use construct_runc::policy::facts::Kind;
+use construct_runc::tested::plan::{Access, Origin};
+use construct_runc::tested::policy::Kind;
 use serde_json::json;
 
 use crate::support::*;

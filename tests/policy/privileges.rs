@@ -1,8 +1,8 @@
 //! Capabilities, namespaces, Landlock and each process's own terms.
 
-use construct_runc::plan::Access::{ReadOnly, Writable};
-use construct_runc::plan::Action;
-use construct_runc::spec::{Namespace, items};
+use construct_runc::tested::plan::Access::{ReadOnly, Writable};
+use construct_runc::tested::plan::Action;
+use construct_runc::tested::spec::{Namespace, items};
 use oci_spec::runtime::LinuxNamespaceType::Ipc;
 use serde_json::json;
 

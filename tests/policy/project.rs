@@ -1,7 +1,7 @@
 //! The project root, its owner and its git directory.
 
-use construct_runc::plan::Access::{Hidden, ReadOnly, Writable};
-use construct_runc::policy::facts::Kind;
+use construct_runc::tested::plan::Access::{Hidden, ReadOnly, Writable};
+use construct_runc::tested::policy::Kind;
 use serde_json::json;
 
 use crate::support::{Case, DATA, HOME, OWNER, PROJECT, VOLUME, docker, workspace};

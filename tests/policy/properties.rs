@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
-use construct_runc::plan::seccomp::ProfileName::{Chrome, Nested, Strict};
-use construct_runc::plan::{Access, Origin};
-use construct_runc::policy::granted_capabilities;
+use construct_runc::tested::plan::{Access, Origin};
+use construct_runc::tested::policy::granted_capabilities;
+use construct_runc::tested::seccomp::ProfileName::{Chrome, Nested, Strict};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -1,8 +1,8 @@
 //! Snapshots of the whole decision, on what real engines sent.
 
-use construct_runc::inspect::summary::Summary;
-use construct_runc::plan::{Access, Action, MountPlan, Place};
-use construct_runc::spec::Mount;
+use construct_runc::tested::plan::Summary;
+use construct_runc::tested::plan::{Access, Action, MountPlan, Place};
+use construct_runc::tested::spec::Mount;
 
 use crate::support::{Case, DATA, Decided, fixture};
 
@@ -103,12 +103,13 @@ fn a_privileged_exec_gets_no_more_than_the_container() {
     for (profile, expected) in [("agent", 0), ("service", 8)] {
         let case = Case::real("docker26-workspace").profile(profile);
         let json = fixture("docker26-exec-privileged.process").to_string();
-        let process = construct_runc::spec::lenient::parse(json.as_bytes()).unwrap();
-        assert!(construct_runc::policy::granted_capabilities(&process).len() >= 38);
+        let process = construct_runc::tested::spec::lenient::parse(json.as_bytes()).unwrap();
+        assert!(construct_runc::tested::policy::granted_capabilities(&process).len() >= 38);
         let decided = case.decide();
-        let process = construct_runc::policy::plan_exec(&decided.whole, process, &[], &case.host)
-            .unwrap()
-            .process;
+        let process =
+            construct_runc::tested::policy::plan_exec(&decided.whole, process, &[], &case.host)
+                .unwrap()
+                .process;
         let decided = Decided { process, ..decided };
         assert_eq!(decided.capabilities().len(), expected);
         assert_eq!(decided.process.no_new_privileges(), Some(true));

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use construct_runc::plan::{Access, Action, Confinement, MountPlan, Place, Plan};
-use construct_runc::policy::facts::Kind;
-use construct_runc::settings::{self, Choice, ConfigFile, Settings};
-use construct_runc::spec::{self, Config, Mount};
-use construct_runc::{policy, protect};
+use construct_runc::tested::plan::{Access, Action, Confinement, MountPlan, Place, Plan};
+use construct_runc::tested::policy;
+use construct_runc::tested::policy::Kind;
+use construct_runc::tested::settings::{self, Choice, ConfigFile, Settings};
+use construct_runc::tested::spec::{self, Config, Mount};
 use oci_spec::runtime::Process;
 use serde_json::{Value, json};
 
@@ -190,7 +190,7 @@ impl Case {
             asked.clone(),
             Some(settings.clone()),
             None,
-            &protect::rules(&self.host),
+            &policy::rules(&self.host),
             &self.host,
         )?;
         Ok(Decided {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use construct_runc::plan::git::GitScan;
-use construct_runc::plan::seccomp::Profile;
-use construct_runc::policy::Host;
-use construct_runc::policy::facts::{ImageFile, Kind, Source};
-use construct_runc::protect::git::rule::Repositories;
-use construct_runc::support::apparmor::Examined;
-use construct_runc::support::elf::Architecture;
-use construct_runc::support::files::{self, FileId};
-use construct_runc::support::kernel::{KernelVersion, NamespaceLimit};
+use construct_runc::tested::plan::GitScan;
+use construct_runc::tested::policy::Host;
+use construct_runc::tested::policy::Repositories;
+use construct_runc::tested::policy::{ImageFile, Kind, Source};
+use construct_runc::tested::seccomp::Profile;
+use construct_runc::tested::support::Architecture;
+use construct_runc::tested::support::Examined;
+use construct_runc::tested::support::{FileId, clean};
+use construct_runc::tested::support::{KernelVersion, NamespaceLimit};
 use oci_spec::runtime::LinuxNamespaceType;
 
 pub const HOME: &str = "/home/me";
@@ -160,9 +160,7 @@ impl Host for Table {
     }
 
     fn beneath(&self, directory: &Source, relative: &Path) -> Option<Source> {
-        let found = self
-            .source(&files::clean(directory.path.join(relative)))
-            .ok();
+        let found = self.source(&clean(directory.path.join(relative))).ok();
         found.filter(|found| found.path.starts_with(&directory.path))
     }
 

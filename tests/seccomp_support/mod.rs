@@ -1,7 +1,7 @@
 //! Profiles and probes shared by the seccomp tests.
 #![allow(dead_code)]
 
-use construct_runc::plan::seccomp::{Abi, Filter, Hardening, Profile, Verdict};
+use construct_runc::tested::seccomp::{Abi, Filter, Hardening, Profile, Verdict};
 use oci_spec::runtime::LinuxSeccomp;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use construct_runc::protect::secrets::{PLACEHOLDER, Scan};
+use construct_runc::tested::secrets::{PLACEHOLDER, Scan};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

@@ -6,7 +6,7 @@ mod formats;
 mod masker;
 mod snapshot;
 
-use construct_runc::protect::secrets::{MaskStyle, Masker, Options};
+use construct_runc::tested::secrets::{MaskStyle, Masker, Options};
 
 fn fixed() -> Masker {
     Masker::new(Options {

@@ -1,6 +1,6 @@
 //! The environment, the placeholders and the options.
 
-use construct_runc::protect::secrets::{MaskStyle, Masker, Options, PLACEHOLDER};
+use construct_runc::tested::secrets::{MaskStyle, Masker, Options, PLACEHOLDER};
 
 use crate::noise;
 

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use construct_runc::protect::ephemeral::Obstacle::*;
-use construct_runc::protect::secrets::{MAX_TEXT_BYTES, MaskStyle, Options, Reason};
+use construct_runc::tested::ephemeral::Obstacle::*;
+use construct_runc::tested::secrets::{MAX_TEXT_BYTES, MaskStyle, Options, Reason};
 
 use crate::changes_support::{World, contents, obstacles, shell, with_mounts};
 

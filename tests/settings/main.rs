@@ -4,7 +4,8 @@ mod program;
 
 use std::path::Path;
 
-use construct_runc::settings::{
+use construct_runc::tested::plan::Key;
+use construct_runc::tested::settings::{
     self, Choice, ConfigFile, Merge, NetworkMode, OtherMounts, SETTINGS, Settings,
 };
 use oci_spec::runtime::Capability;
@@ -495,5 +496,18 @@ fn the_reference_says_how_each_list_is_merged() {
             .collect();
         let row = documented.iter().find(|row| row[1].starts_with(words));
         assert_eq!(row.unwrap()[0], keys.join(", "));
+    }
+}
+
+#[test]
+fn a_remedy_can_name_only_a_setting() {
+    // serde lists every variant when it meets an unknown one.
+    let refusal = serde_json::from_str::<Key>(r#""""#)
+        .unwrap_err()
+        .to_string();
+    let keys: Vec<_> = refusal.split('`').skip(3).step_by(2).collect();
+    assert!(keys.contains(&"writable"), "{refusal}");
+    for key in keys {
+        assert!(SETTINGS.iter().any(|setting| setting.key == key), "{key}");
     }
 }

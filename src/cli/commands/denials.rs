@@ -57,7 +57,10 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
                 args.follow || history.is_readable(),
                 "no log of audit records can be read; use --follow, or run auditd"
             );
-            let caveat = history.caveat().filter(|_| !args.follow).map(String::from);
+            let caveat = match history.caveat() {
+                Some(caveat) if !args.follow => Some(caveat.to_owned()),
+                _ => None,
+            };
             denials::blind_spots(&subject)
                 .into_iter()
                 .chain(caveat)
@@ -107,10 +110,9 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
         ];
         print(parts.join("\n\n").trim_end())?;
     }
-    caveats
-        .iter()
-        .filter(|_| !args.follow)
-        .for_each(|caveat| logging::tell(caveat));
+    if !args.follow {
+        caveats.iter().for_each(|caveat| logging::tell(caveat));
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -130,7 +132,7 @@ fn follow(
     show(&denials::of_kernel(&tally.counts, subject)?)?;
     let mut shown_of_network = 0;
     let mut has_ended = false;
-    while let Some(container) = subject.container.as_ref().filter(|_| !has_ended) {
+    while !has_ended && let Some(container) = &subject.container {
         // One more round follows the end, for the records that are still on their way.
         has_ended = container.is_removed()
             || container

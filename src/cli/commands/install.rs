@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use rustix::fs::Mode;
+use nix::sys::stat::Mode;
 
 use super::print;
 use crate::cli::options::Global;
@@ -54,7 +54,7 @@ pub fn carry_out(plan: &Edits, target: &Target, site: &Site, unchanged: &str) ->
     if writes {
         plan.changes.iter().try_for_each(Change::check_access)?;
         // Rootless engines must be able to enter the directories that root makes.
-        rustix::process::umask(Mode::from(0o022));
+        nix::sys::stat::umask(Mode::from_bits_truncate(0o022));
     }
     for change in &plan.changes {
         print(if writes {

@@ -39,10 +39,10 @@ impl Summary {
         Ok(Self {
             oci_version: state.oci_version,
             id: state.id,
-            pid: state
-                .init
-                .filter(|_| status != Status::Stopped)
-                .map_or(0, |init| init.pid),
+            pid: match state.init {
+                Some(init) if status != Status::Stopped => init.pid,
+                _ => 0,
+            },
             status,
             bundle: state.bundle,
             rootfs: state.rootfs,

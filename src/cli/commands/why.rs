@@ -4,8 +4,7 @@ use anyhow::Result;
 
 use super::print;
 use crate::cli::options::Global;
-use crate::inspect::answer::Answer;
-use crate::inspect::{Subject, json};
+use crate::inspect::{Subject, json, why};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +20,7 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     let subject = Subject::find(&global.root(), &args.id)?;
-    let answer = Answer::to(&args.question, &subject)?;
+    let answer = why::answer(&args.question, &subject)?;
     print(if args.json {
         json(&answer.json(&subject))?
     } else {

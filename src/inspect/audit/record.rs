@@ -75,7 +75,10 @@ impl Record {
             libc::SECCOMP_RET_ERRNO,
             libc::SECCOMP_RET_TRAP,
         ];
-        let program = self.name("comm").filter(|_| refusals.contains(&action))?;
+        if !refusals.contains(&action) {
+            return None;
+        }
+        let program = self.name("comm")?;
         let number = self.field("syscall")?.parse().ok();
         let is_native =
             u32::from_str_radix(self.field("arch")?, 16) == Ok(Abi::NATIVE.audit_arch());

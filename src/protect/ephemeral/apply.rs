@@ -13,9 +13,10 @@ use rustix::io::Errno;
 use super::baseline::Baseline;
 use super::flatten::flatten;
 use super::review::{Item, Obstacle, Review};
+use super::set::DRAFT;
 use super::set::{self, Set};
 use super::walk::{Change, Layers};
-use super::write::{DRAFT, Slot};
+use super::write::Slot;
 use crate::support::escape::quoted;
 use crate::support::files::tree::{Tree, cause, is_directory};
 

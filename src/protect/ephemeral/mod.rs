@@ -21,5 +21,5 @@ mod write;
 
 pub use apply::{Applied, Selection};
 pub use overlay::{Overlay, OverlayOptions};
-pub use review::{Item, Line, Obstacle, Review};
+pub use review::{Obstacle, Review};
 pub use set::{Set, Store, short_id};

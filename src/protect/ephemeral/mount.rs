@@ -4,14 +4,16 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use nix::unistd::{Gid, Uid, getegid, geteuid, setfsgid, setfsuid};
+use nix::mount::{MntFlags, umount2};
+use nix::sys::prctl::{get_pdeathsig, set_pdeathsig};
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use rustix::fs::{Access, AtFlags};
 use rustix::io::Errno;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, UnmountFlags, fsconfig_create, fsconfig_set_flag,
-    fsconfig_set_string, fsmount, fsopen, unmount,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag,
+    fsconfig_set_string, fsmount, fsopen,
 };
-use rustix::process::{parent_process_death_signal, set_parent_process_death_signal};
+
 use rustix::thread::{capabilities, set_capabilities};
 
 use crate::support::escape::quoted;
@@ -104,17 +106,17 @@ fn explained(errno: Errno, context: &OwnedFd) -> anyhow::Error {
 /// Overlayfs makes its own files with the ids of whoever mounted it. Ours may have no number under
 /// an id mapping, or in a user namespace one that the set's owner could not remove afterwards.
 fn as_owner<T>(uid: Uid, gid: Gid, act: impl FnOnce() -> Result<T>) -> Result<T> {
-    let own = (geteuid(), getegid());
+    let own = (Uid::effective(), Gid::effective());
     if (uid, gid) == own {
         return act();
     }
     // The kernel clears this signal and the filesystem capabilities when the ids change.
-    let (death_signal, held) = (parent_process_death_signal()?, capabilities(None)?);
-    let switch = |(uid, gid)| {
+    let (death_signal, held) = (get_pdeathsig()?, capabilities(None)?);
+    let switch = |(uid, gid)| -> Result<()> {
         setfsgid(gid);
         setfsuid(uid);
         set_capabilities(None, held)?;
-        set_parent_process_death_signal(death_signal)
+        Ok(set_pdeathsig(death_signal)?)
     };
     switch((uid, gid))?;
     let outcome = act();
@@ -138,6 +140,6 @@ impl Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        let _ = unmount(files::link_to(&self.0), UnmountFlags::DETACH);
+        let _ = umount2(files::link_to(&self.0).as_str(), MntFlags::MNT_DETACH);
     }
 }

@@ -19,7 +19,6 @@ use crate::support::files::tree::{Kind, Node, Place, cause};
 
 pub use obstacle::Obstacle;
 pub(super) use secrets::Restoration;
-pub use summary::Line;
 
 /// The changes of a set that the project does not have yet.
 pub struct Review {
@@ -102,11 +101,6 @@ impl Review {
         let mut review = Review { layers, items };
         review.part_half_applied_renames();
         review
-    }
-
-    /// Whether the project has every change.
-    pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
     }
 
     /// What a person wants to read: a rename once, and of a directory that cannot be applied only itself.

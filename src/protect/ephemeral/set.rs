@@ -34,6 +34,8 @@ pub const LAYERS: &str = "layers";
 pub const UPPER: &str = "layers/upper";
 pub const WORK: &str = "layers/work";
 pub const SNAPSHOT: &str = "snapshot";
+/// A new file has this name, beside its place, until it is whole.
+pub const DRAFT: &str = ".construct-runc-draft";
 
 /// A directory with no record that is unlocked and this old was left by a process that died.
 const ABANDONED: Duration = Duration::from_secs(60);
@@ -77,7 +79,10 @@ impl Holder {
 
 /// An engine's id as its client shows it; any other id whole.
 pub fn short_id(id: &str) -> &str {
-    id.get(..12).filter(|_| id.len() == 64).unwrap_or(id)
+    match id.get(..12) {
+        Some(short) if id.len() == 64 => short,
+        _ => id,
+    }
 }
 
 /// All the sets of one user.

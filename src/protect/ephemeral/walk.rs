@@ -11,8 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use rustix::io::Errno;
 
-use super::set::{SNAPSHOT, Set, UPPER};
-use super::write::DRAFT;
+use super::set::{DRAFT, SNAPSHOT, Set, UPPER};
 use crate::support::files::tree::{Kind, Node, Place, Tree, cause, is_directory};
 
 pub struct Layers {

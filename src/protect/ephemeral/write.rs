@@ -10,10 +10,8 @@ use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, RenameFlags, Stat, Uid};
 use rustix::io::Errno;
 
 use super::baseline::is_same;
+use super::set::DRAFT;
 use crate::support::files::tree::{Kind, Node, Place, Tree, copy_sparse, is_directory, names_in};
-
-/// A new file has this name, beside its place, until it is whole.
-pub const DRAFT: &str = ".construct-runc-draft";
 
 /// A name in a directory that is open, and writable for as long as this lives.
 pub struct Slot<'a> {
@@ -30,7 +28,7 @@ impl<'a> Slot<'a> {
         let stat = fs::fstat(&directory)?;
         let mode = Mode::from_raw_mode(stat.st_mode);
         let unlocked = !mode.contains(Mode::WUSR)
-            && !rustix::process::geteuid().is_root()
+            && !crate::support::caller::is_root()
             && fs::fchmod(&directory, mode | Mode::WUSR).is_ok();
         Ok(Slot {
             directory,

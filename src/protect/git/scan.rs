@@ -95,7 +95,9 @@ pub fn changed_control_files(
     let tree = Scanner::new(&before.boundary)?;
     let mut directories: VecDeque<PathBuf> = before.project.iter().cloned().collect();
     let mut budget = most_entries;
-    while let Some(directory) = directories.pop_front().filter(|_| budget > 0) {
+    while budget > 0
+        && let Some(directory) = directories.pop_front()
+    {
         for (path, kind) in tree.list(&directory).take(budget) {
             budget -= 1;
             if path.ends_with(".git") {
@@ -193,7 +195,7 @@ impl Scanner {
                 .approaches
                 .extend(reached.approaches.iter().cloned());
             if files::kind(&reached.stat) == FileType::Directory {
-                let work_tree = start.parent().filter(|_| start.ends_with(".git"));
+                let work_tree = start.ends_with(".git").then(|| start.parent()).flatten();
                 self.git_directory(&reached.path, work_tree)?;
             } else if let Some(line) = self
                 .control(&start)?

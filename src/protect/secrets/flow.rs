@@ -4,26 +4,30 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::detect::{Findings, Name, line_end, quoted, trimmed};
+use super::findings::{Findings, Name, line_end, quoted, trimmed};
 use super::format::Syntax;
-use super::lines;
 use super::names::Strength;
 
 /// Past this depth a collection inherits nothing, which bounds the memory that brackets can claim.
 const MAX_DEPTH: usize = 256;
 
+/// Finds the secrets in the body of a comment.
+type InComment = fn(&mut Findings, Range<usize>);
+
 /// Finds the secrets in a whole document.
-pub fn find(found: &mut Findings, range: Range<usize>, syntax: Syntax) {
-    Lexer::new(syntax, None).run(found, range);
+pub fn find(found: &mut Findings, range: Range<usize>, syntax: Syntax, in_comment: InComment) {
+    Lexer::new(syntax, None, in_comment).run(found, range);
 }
 
 /// Finds the secrets in the collection that opens `range` and is the value of `name`. Returns its end.
 pub fn collection(found: &mut Findings, range: Range<usize>, name: Option<&Name>) -> usize {
-    Lexer::new(Syntax::Yaml, name).run(found, range)
+    // YAML's comments are read with the rest of its lines.
+    Lexer::new(Syntax::Yaml, name, |_, _| {}).run(found, range)
 }
 
 struct Lexer {
     syntax: Syntax,
+    in_comment: InComment,
     /// The name that the next value belongs to.
     name: Option<Name>,
     /// The name of each collection that is open.
@@ -35,9 +39,10 @@ struct Lexer {
 }
 
 impl Lexer {
-    fn new(syntax: Syntax, name: Option<&Name>) -> Lexer {
+    fn new(syntax: Syntax, name: Option<&Name>, in_comment: InComment) -> Lexer {
         Lexer {
             syntax,
+            in_comment,
             name: name.cloned(),
             open: Vec::new(),
             table: None,
@@ -56,10 +61,7 @@ impl Lexer {
             at = match text[at..] {
                 [b'#', ..] | [b'/', b'/', ..] => {
                     let marker = if text[at] == b'#' { 1 } else { 2 };
-                    // A commented-out setting. YAML's lines are read in any case.
-                    if self.syntax != Syntax::Yaml {
-                        self.comment(found, at + marker..end_of_line);
-                    }
+                    self.comment(found, at + marker..end_of_line);
                     end_of_line
                 }
                 [b'/', b'*', ..] if self.syntax != Syntax::Yaml => {
@@ -126,7 +128,7 @@ impl Lexer {
 
     fn comment(&self, found: &mut Findings, body: Range<usize>) {
         let before = found.spans.len();
-        lines::find(found, body, Syntax::Dotenv);
+        (self.in_comment)(found, body);
         // Prose in a comment is no secret, and a setting in these formats quotes its text.
         let mut added = found.spans.split_off(before);
         added.retain(|span| {
@@ -172,7 +174,12 @@ impl Lexer {
             return end;
         }
         let own = self.name.take();
-        let Some(name) = own.as_ref().or(container.filter(|_| !self.open.is_empty())) else {
+        let container = if self.open.is_empty() {
+            None
+        } else {
+            container
+        };
+        let Some(name) = own.as_ref().or(container) else {
             return end;
         };
         let key = &text[name.range.clone()];

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr_iter, memmem};
 
-use super::detect::{Findings, Name, Span, line_end, quoted, trimmed};
+use super::findings::{Findings, Name, Span, line_end, quoted, trimmed};
 use super::format::Syntax;
 use super::names::Strength;
 use super::values::{self, Care};

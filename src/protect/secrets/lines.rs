@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::detect::{Findings, Name, line_end, quoted, trimmed};
+use super::findings::{Findings, Name, line_end, quoted, trimmed};
 use super::flow;
 use super::format::Syntax;
 use super::names::Strength;
@@ -79,7 +79,9 @@ impl Reader<'_> {
     /// A line with no name of its own.
     fn item(&mut self, found: &mut Findings, line: &Line) {
         let start = line.content.start;
-        if let Some(parent) = self.parent.as_ref().filter(|_| !line.commented) {
+        if !line.commented
+            && let Some(parent) = &self.parent
+        {
             let strength = if parent.is_mapping {
                 parent.for_children
             } else {

@@ -1,6 +1,7 @@
 //! Finds secrets in a project's files and in the environment, and replaces them with placeholders.
 
 mod detect;
+mod findings;
 mod flow;
 mod format;
 mod inline;
@@ -24,14 +25,14 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::rand::{GetRandomFlags, getrandom};
 use siphasher::sip::SipHasher24;
 
-use detect::Span;
+use findings::Span;
 use names::Strength;
 use values::Care;
 
 pub use crate::plan::secrets::{MaskStyle, Masker, Options};
 pub use detect::in_file;
 pub use format::Format;
-pub use report::{HiddenFile, Reason, RedactedFile, Redaction, Report};
+pub use report::{Reason, Redaction, Report};
 pub use scan::{MAX_TEXT_BYTES, Scan};
 
 /// How every placeholder begins.

@@ -83,10 +83,6 @@ impl Redaction {
 }
 
 impl Report {
-    pub fn secrets(&self) -> usize {
-        self.redacted.iter().map(|file| file.secrets.len()).sum()
-    }
-
     /// A line for each file that was redacted or hidden.
     pub fn lines(&self) -> Vec<String> {
         let redacted = self.redacted.iter().map(|file| {

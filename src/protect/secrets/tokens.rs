@@ -8,7 +8,7 @@ use regex_automata::Input;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 
-use super::detect::{Findings, Span};
+use super::findings::{Findings, Span};
 use super::values::{self, Care};
 
 /// One pattern a line. Each begins with a literal, which lets the search skip ahead with SIMD.

@@ -5,12 +5,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nix::errno::Errno;
-use nix::unistd::{AccessFlags, eaccess};
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
 
 use super::devices::DeviceRules;
 use super::layout::{ROOT, Version};
-use super::settings::Setting;
+use super::setting::Setting;
 use super::{Cgroup, CgroupSpec, Hierarchy, files};
 
 impl Cgroup {
@@ -41,7 +41,10 @@ impl Cgroup {
             for file in ["cpuset.cpus", "cpuset.mems"] {
                 // Not a superset first: that would clash with an exclusive sibling.
                 let given = settings.iter().any(|setting| setting.file == file);
-                inherit(dir.parent().filter(|_| given).unwrap_or(dir), file)?;
+                match dir.parent() {
+                    Some(parent) if given => inherit(parent, file)?,
+                    _ => inherit(dir, file)?,
+                };
             }
         }
         settings.retain(|setting| self.precedes_entry(setting));
@@ -57,7 +60,8 @@ impl Cgroup {
         let made = DirBuilder::new().recursive(true).mode(0o755).create(path);
         made.with_context(|| format!("create cgroup {}", path.display()))?;
         if self.rootless && self.reused {
-            eaccess(&path.join("cgroup.procs"), AccessFlags::W_OK)
+            let procs = path.join("cgroup.procs");
+            accessat(CWD, procs, Access::WRITE_OK, AtFlags::EACCESS)
                 .map_err(std::io::Error::from)
                 .with_context(|| format!("use cgroup {}", path.display()))?;
         }
@@ -80,11 +84,13 @@ impl Cgroup {
 fn inherit(dir: &Path, file: &str) -> Result<String> {
     let path = dir.join(file);
     let value = files::read(&path)?;
-    let Some(parent) = dir.parent().filter(|_| value.trim().is_empty()) else {
+    if value.trim().is_empty()
+        && let Some(parent) = dir.parent()
+    {
+        let value = inherit(parent, file)?;
+        files::write(&path, &value)?;
         return Ok(value);
-    };
-    let value = inherit(parent, file)?;
-    files::write(&path, &value)?;
+    }
     Ok(value)
 }
 
@@ -129,7 +135,7 @@ fn ensure_usable(dir: &Path, settings: &[Setting]) -> Result<()> {
     let path = dir.join("cgroup.type");
     let kind = match files::read(&path) {
         // The root has no type.
-        Err(error) if files::errno(&error) == Some(Errno::ENOENT) => return Ok(()),
+        Err(error) if files::errno(&error) == Some(Errno::NOENT) => return Ok(()),
         kind => kind?,
     };
     if kind.trim() != "domain invalid" {

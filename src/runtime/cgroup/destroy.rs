@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
-use nix::poll::PollFlags;
+use rustix::event::PollFlags;
+use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::{Cgroup, Hierarchy, files, processes};
@@ -50,7 +50,7 @@ impl Cgroup {
 fn remove(cgroup: &Cgroup, hierarchy: &Hierarchy, deadline: Instant) -> Result<()> {
     let top = &hierarchy.path;
     let mut result = remove_directory(top);
-    while result.as_ref().err().and_then(files::errno) == Some(Errno::EBUSY) {
+    while result.as_ref().err().and_then(files::errno) == Some(Errno::BUSY) {
         cgroup.release_latecomers()?;
         // Pidfds first: the kernel may hold an event back for 10 ms.
         if Instant::now() > deadline || !wait_for_members(top, deadline)? {
@@ -82,7 +82,7 @@ fn wait_for_members(top: &Path, deadline: Instant) -> Result<bool> {
     let members = processes::members(top)?;
     for pid in members.into_iter().filter_map(Pid::from_raw) {
         if let Ok(process) = pidfd_open(pid, PidfdFlags::empty())
-            && !files::wait_until_ready(process.as_fd(), PollFlags::POLLIN, deadline)?
+            && !files::wait_until_ready(process.as_fd(), PollFlags::IN, deadline)?
         {
             return Ok(false);
         }

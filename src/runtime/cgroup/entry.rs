@@ -104,7 +104,9 @@ impl Cgroup {
             return Ok(());
         };
         // A user may not move a process out of a login session, but systemd does it for them.
-        if let Some(unit) = self.unit.as_ref().filter(|_| files::is_denied(&error)) {
+        if let Some(unit) = &self.unit
+            && files::is_denied(&error)
+        {
             let below = self.parse_sub_cgroups(sub_cgroups)?.into_values().next();
             return unit.attach(pid, &below.unwrap_or_default());
         }

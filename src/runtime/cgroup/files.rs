@@ -10,8 +10,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use libcgroups::common::{self, WrappedIoError};
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 
 pub fn read(path: &Path) -> Result<String> {
     common::read_cgroup_file(path)
@@ -47,19 +47,18 @@ pub fn read_table(path: &Path) -> Result<BTreeMap<String, u64>> {
 
 /// The system's error behind `error`.
 pub fn errno(error: &anyhow::Error) -> Option<Errno> {
-    let code = error.downcast_ref::<io::Error>()?.raw_os_error();
-    code.map(Errno::from_raw)
+    Errno::from_io_error(error.downcast_ref()?)
 }
 
 /// A file that is open while its cgroup is removed gives ENODEV.
 pub fn is_gone(error: &anyhow::Error) -> bool {
-    matches!(errno(error), Some(Errno::ENOENT | Errno::ENODEV))
+    matches!(errno(error), Some(Errno::NOENT | Errno::NODEV))
 }
 
 pub fn is_denied(error: &anyhow::Error) -> bool {
     matches!(
         errno(error),
-        Some(Errno::EACCES | Errno::EPERM | Errno::EROFS)
+        Some(Errno::ACCESS | Errno::PERM | Errno::ROFS)
     )
 }
 
@@ -101,7 +100,7 @@ pub fn wait_for_event(dir: &Path, line: &str, deadline: Instant) -> Result<bool>
             {
                 return Ok(true);
             }
-            if !wait_until_ready(file.as_fd(), PollFlags::POLLPRI, deadline)? {
+            if !wait_until_ready(file.as_fd(), PollFlags::PRI, deadline)? {
                 return Ok(false);
             }
         }
@@ -113,9 +112,9 @@ pub fn wait_for_event(dir: &Path, line: &str, deadline: Instant) -> Result<bool>
 pub fn wait_until_ready(fd: BorrowedFd, flags: PollFlags, deadline: Instant) -> io::Result<bool> {
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
-        let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
-        match poll(&mut [PollFd::new(fd, flags)], timeout) {
-            Err(Errno::EINTR) => {}
+        let timeout = Timespec::try_from(left).ok();
+        match poll(&mut [PollFd::new(&fd, flags)], timeout.as_ref()) {
+            Err(Errno::INTR) => {}
             ready => return Ok(ready? > 0),
         }
     }

@@ -1,12 +1,14 @@
 //! Which hierarchies the host has, and where in them a container goes.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, FsType, statfs};
+use libc::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC};
+use rustix::fs::{FsWord, statfs};
 use serde::{Deserialize, Serialize};
 
 use super::{Hierarchy, files};
+use crate::support::files::clean;
 
 pub const ROOT: &str = "/sys/fs/cgroup";
 /// Our name for the v2 hierarchy, and its directory on a hybrid host.
@@ -97,8 +99,8 @@ fn find_mount(controllers: &str) -> Option<(String, PathBuf)> {
     Some((name.to_owned(), paths.find(|path| is_mount(path, kind))?))
 }
 
-fn is_mount(path: &Path, kind: FsType) -> bool {
-    statfs(path).is_ok_and(|it| it.filesystem_type() == kind)
+fn is_mount(path: &Path, kind: FsWord) -> bool {
+    statfs(path).is_ok_and(|it| it.f_type == kind)
 }
 
 /// Finds `own` under `mount`. Inside a container, the mount may start part of the way down.
@@ -112,15 +114,7 @@ fn descend(mount: &Path, own: &Path) -> PathBuf {
 
 /// `path` as a relative path that `..` cannot lead out of.
 fn confine(path: &Path) -> PathBuf {
-    let mut confined = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => confined.push(name),
-            Component::ParentDir => drop(confined.pop()),
-            _ => {}
-        }
-    }
-    confined
+    clean(path).components().skip(1).collect()
 }
 
 #[cfg(test)]

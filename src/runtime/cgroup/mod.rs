@@ -13,10 +13,11 @@ mod freezer;
 mod layout;
 mod limits;
 mod processes;
-mod settings;
+mod setting;
 mod stats;
 mod systemd;
 mod watch;
+mod write;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -28,12 +29,12 @@ use serde::{Deserialize, Serialize};
 use devices::DeviceRules;
 use layout::Version;
 use limits::Pairs;
-use settings::Setting;
+use setting::Setting;
 use systemd::Unit;
 
 pub use entry::Entry;
 pub use systemd::{Starting, greet as greet_systemd, parse_property};
-pub use watch::{Event, Watch};
+pub use watch::Event;
 
 /// What the spec and the command line ask of the cgroup.
 #[derive(Clone, Copy)]

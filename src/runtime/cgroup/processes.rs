@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
+use rustix::io::Errno;
 
 use super::{Cgroup, files};
 use crate::support::apparmor;
@@ -12,10 +12,10 @@ use crate::sys;
 impl Cgroup {
     /// Every process, those of sub-cgroups included, in ascending order.
     pub fn pids(&self) -> Result<Vec<i32>> {
-        let Some(dir) = self.primary().filter(|_| self.exists()) else {
-            return Ok(Vec::new());
+        let mut pids = match self.primary() {
+            Some(dir) if self.exists() => members(dir)?,
+            _ => Vec::new(),
         };
-        let mut pids = members(dir)?;
         pids.retain(|&pid| pid > 0);
         pids.sort_unstable();
         pids.dedup();
@@ -49,7 +49,7 @@ impl Cgroup {
 
 fn send(pid: i32, signal: i32) -> Result<()> {
     match sys::process::kill(pid, signal) {
-        Err(Errno::ESRCH) => Ok(()),
+        Err(nix::Error::ESRCH) => Ok(()),
         sent => sent.with_context(|| format!("send signal {signal} to process {pid}")),
     }
 }
@@ -60,7 +60,7 @@ pub fn members(top: &Path) -> Result<Vec<i32>> {
     for dir in files::tree(top)? {
         let list = match files::read(&dir.join("cgroup.procs")) {
             // A threaded cgroup's processes are listed by its domain, which may be above `top`.
-            Err(error) if files::errno(&error) == Some(Errno::EOPNOTSUPP) => {
+            Err(error) if files::errno(&error) == Some(Errno::OPNOTSUPP) => {
                 if dir != top {
                     continue;
                 }

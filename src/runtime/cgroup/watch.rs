@@ -6,8 +6,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use nix::poll::PollFlags;
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFlags, eventfd};
 use rustix::fs::inotify;
 
 use super::layout::Version;
@@ -56,7 +55,7 @@ impl Watch<'_> {
                     return Ok(Event::Ended);
                 }
             }
-            if !files::wait_until_ready(self.signal.as_fd(), PollFlags::POLLIN, deadline)? {
+            if !files::wait_until_ready(self.signal.as_fd(), PollFlags::IN, deadline)? {
                 return Ok(Event::Deadline);
             }
             rustix::io::read(&self.signal, &mut [0; 4096]).context("read cgroup events")?;

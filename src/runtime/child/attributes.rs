@@ -83,11 +83,10 @@ pub(super) fn apply(init: &Init, root: &Root) -> Result<()> {
 
 /// Unless asked otherwise, a process gets all of its cpuset, not the CPUs of whoever called us.
 fn set_affinity(init: &Init) -> Result<()> {
-    let wanted = init
-        .process()
-        .exec_cpu_affinity()
-        .as_ref()
-        .filter(|_| matches!(init.role, Role::Exec(_)));
+    let wanted = match init.role {
+        Role::Exec(_) => init.process().exec_cpu_affinity().as_ref(),
+        _ => None,
+    };
     let own = Pid::from_raw(0);
     if let Some(cpus) = wanted.and_then(|wanted| non_empty(wanted.cpu_affinity_final())) {
         return Ok(sched_setaffinity(own, &to_cpuset(cpus)?)?);

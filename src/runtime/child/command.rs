@@ -117,7 +117,7 @@ fn enter(cwd: &Path) -> Result<()> {
     // Not through a magic link, such as /proc/self/fd/N, which could lead out of the root
     // (CVE-2024-21626).
     let directory = files::in_root(files::handle("/")?, cwd)?;
-    rustix::process::fchdir(directory)?;
+    nix::unistd::fchdir(directory)?;
     let reached = rustix::process::getcwd(Vec::new())?;
     ensure!(
         reached.as_bytes().starts_with(b"/"),

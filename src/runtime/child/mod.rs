@@ -218,6 +218,6 @@ fn become_command(init: &Init, runtime: &mut Channel) -> Result<Infallible> {
 /// The state for hooks that run in the container, with the pid as they see it.
 fn own_state(init: &Init, status: ContainerState) -> oci_spec::runtime::State {
     let mut state = init.state.for_hooks(status);
-    state.set_pid(Some(nix::unistd::getpid().as_raw()));
+    state.set_pid(Some(rustix::process::getpid().as_raw_pid()));
     state
 }

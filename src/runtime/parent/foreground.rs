@@ -125,6 +125,10 @@ impl Foreground {
         })
     }
 
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "nix cannot report a death by a real-time signal"
+    )]
     fn forward_signals(&self, process: &Running) -> Result<u8> {
         loop {
             while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {

@@ -27,7 +27,7 @@ use crate::support::{channel, files};
 use crate::sys;
 
 pub use create::{CreateOptions, Created, Launch, launch};
-pub use destroy::{destroy, kill_all, lock_and_destroy, stop};
+pub use destroy::{destroy, kill_all, lock_and_destroy};
 pub use exec::{ExecOptions, exec};
 pub use first::create;
 pub use foreground::Foreground;

@@ -23,8 +23,10 @@ const SOCKET: &str = "notify/notify.sock";
 /// Tells the process of the sockets that systemd passed to us, and returns their number.
 pub(super) fn pass_activation(process: &mut Process) -> u16 {
     let number = |name| env::var(name).ok()?.parse::<u32>().ok();
-    let count = number("LISTEN_FDS").filter(|_| number("LISTEN_PID") == Some(std::process::id()));
-    let Some(count) = count
+    if number("LISTEN_PID") != Some(std::process::id()) {
+        return 0;
+    }
+    let Some(count) = number("LISTEN_FDS")
         .and_then(|count| u16::try_from(count).ok())
         .filter(|count| *count > 0)
     else {
@@ -76,7 +78,10 @@ pub struct Relay {
 impl Relay {
     /// Before the container starts, so that no message is lost.
     pub fn listen(container: &Container) -> Result<Option<Self>> {
-        let Some(hosts) = hosts_socket().filter(|_| container.has(DIRECTORY)) else {
+        if !container.has(DIRECTORY) {
+            return Ok(None);
+        }
+        let Some(hosts) = hosts_socket() else {
             return Ok(None);
         };
         let path = container.short_path(SOCKET);

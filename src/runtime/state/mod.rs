@@ -374,11 +374,10 @@ impl State {
             .set_version(crate::spec::OCI_VERSION.into())
             .set_id(self.id.clone())
             .set_status(status)
-            .set_pid(
-                self.init
-                    .filter(|_| status != ContainerState::Stopped)
-                    .map(|init| init.pid),
-            )
+            .set_pid(match status {
+                ContainerState::Stopped => None,
+                _ => self.init.map(|init| init.pid),
+            })
             .set_bundle(self.bundle.clone())
             .set_annotations(Some(self.annotations.clone()).filter(|all| !all.is_empty()));
         state

@@ -53,5 +53,5 @@ fn act_as_a_browser() -> Result<()> {
     }
     unshare(CloneFlags::CLONE_NEWNET).context("create a network namespace")?;
     unshare(CloneFlags::CLONE_NEWIPC).context("create an IPC namespace")?;
-    rustix::process::chroot("/proc/self/fdinfo").context("chroot")
+    nix::unistd::chroot("/proc/self/fdinfo").context("chroot")
 }

@@ -31,9 +31,9 @@ pub fn run(
             browser(&seen, settings, restriction),
         ],
         Err(error) => {
-            let remedy = match restriction.filter(|_| !caller::is_root()) {
-                Some(found) => format!("{}; root's engines do not need that: run this with sudo to check them", found.remedy),
-                None => "correct any failure above; `construct-runc --debug sandbox true` in a project shows each step".into(),
+            let remedy = match restriction {
+                Some(found) if !caller::is_root() => format!("{}; root's engines do not need that: run this with sudo to check them", found.remedy),
+                _ => "correct any failure above; `construct-runc --debug sandbox true` in a project shows each step".into(),
             };
             [
                 Finding::failure(describe(&error), remedy),

@@ -77,10 +77,7 @@ fn imports(file: &TomlFile) -> impl Iterator<Item = PathBuf> {
 
 fn expand(site: &Site, pattern: &Path) -> Result<Vec<PathBuf>> {
     let has_wildcard = pattern.to_string_lossy().contains('*');
-    let Some((parent, name)) = pattern
-        .parent()
-        .zip(pattern.file_name())
-        .filter(|_| has_wildcard)
+    let (true, Some((parent, name))) = (has_wildcard, pattern.parent().zip(pattern.file_name()))
     else {
         return Ok(vec![pattern.into()]);
     };
@@ -158,7 +155,10 @@ impl<'a> Containerd<'a> {
     /// Only containerd 2 reads version 3, and it converts each older import by that file's own version.
     fn version_of(&self, file: &TomlFile) -> i64 {
         let own = file.get(&["version"]).and_then(Item::as_integer);
-        own.filter(|_| self.version >= 3).unwrap_or(self.version)
+        match own {
+            Some(own) if self.version >= 3 => own,
+            _ => self.version,
+        }
     }
 
     /// What each file has at `keys` in the plugin's `containerd` table, the last file first.

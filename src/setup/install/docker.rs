@@ -26,7 +26,7 @@ impl Docker {
             file.text.clone()
         };
         let settings = serde_json::from_str(&text).with_context(|| file.is_invalid())?;
-        json::get(&text, &[], RUNTIMES).with_context(|| file.is_invalid())?;
+        json::has(&text, &[], RUNTIMES).with_context(|| file.is_invalid())?;
         Ok(Self {
             file,
             text,
@@ -41,7 +41,7 @@ impl Docker {
         }
         for Runtime { name, path } in runtimes {
             // An entry that is there keeps its arguments, which may tighten the policy.
-            let is_new = json::get(&text, &[RUNTIMES], name)?.is_none();
+            let is_new = !json::has(&text, &[RUNTIMES], name)?;
             if is_new {
                 json::set(&mut text, &[RUNTIMES], name, "{}")?;
             }
@@ -105,7 +105,7 @@ impl Config for Docker {
             let text = self
                 .without_ours()
                 .with_context(|| self.file.is_invalid())?;
-            if json::get(&text, &[], RUNTIMES)?.is_none() {
+            if !json::has(&text, &[], RUNTIMES)? {
                 plan.needs_restart = true;
                 plan.notes.push(
                     "with no `runtimes` left, Docker keeps our names until it restarts, \

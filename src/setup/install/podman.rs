@@ -71,7 +71,9 @@ impl Config for Podman {
 
         let later = self.0.after_own();
         let last = later.iter().rfind(|layer| layer.get(&JSON_LOGS).is_some());
-        if let Some(layer) = last.filter(|_| !json_logs(NAMES.into(), later).contains(&NAMES[0])) {
+        if let Some(layer) = last
+            && !json_logs(NAMES.into(), later).contains(&NAMES[0])
+        {
             plan.notes.push(format!(
                 "{} replaces runtime_supports_json; add {} there, or Podman shows our errors less clearly",
                 layer.file.name.display(),

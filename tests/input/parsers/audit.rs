@@ -1,7 +1,7 @@
 //! The kernel's audit records, whose names a container chooses.
 
-use construct_runc::inspect::audit::{Record, Tally};
-use construct_runc::runtime::state::audit::Mark;
+use construct_runc::tested::audit::Mark;
+use construct_runc::tested::audit::{Record, Tally};
 
 pub fn examples() -> Vec<Vec<u8>> {
     super::texts(&[

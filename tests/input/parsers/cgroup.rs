@@ -1,7 +1,7 @@
 //! systemd's properties in annotations, and sizes, durations and CPU lists.
 
-use construct_runc::runtime::cgroup::parse_property;
-use construct_runc::spec::notation::{parse_cpu_list, parse_duration, parse_size};
+use construct_runc::tested::runtime::parse_property;
+use construct_runc::tested::spec::notation::{parse_cpu_list, parse_duration, parse_size};
 
 pub fn properties() -> Vec<Vec<u8>> {
     super::texts(&[

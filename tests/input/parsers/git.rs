@@ -3,7 +3,7 @@
 use std::io::{Seek, Write};
 use std::process::{Command, Stdio};
 
-use construct_runc::protect::git::config as git_config;
+use construct_runc::tested::policy::git_config;
 
 pub fn examples() -> Vec<Vec<u8>> {
     super::texts(&[

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use construct_runc::setup::install::{Change, Edits, Engine, NAMES, Site};
+use construct_runc::tested::install::{Change, Edits, Engine, NAMES, Site};
 use serde_json::Value;
 
 const BINARY: &str = "/construct-runc";

@@ -3,8 +3,8 @@
 #[path = "../../network_support/mod.rs"]
 mod support;
 
-use construct_runc::plan::network::{Mode, Rules};
-use construct_runc::protect::network::query::Query;
+use construct_runc::tested::network::Query;
+use construct_runc::tested::network::{Mode, Rules};
 use simple_dns::rdata::RData;
 use simple_dns::{Packet, RCODE};
 use support::{BY_NAME, LISTED, hello, query, relay, response};

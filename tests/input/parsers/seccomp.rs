@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use construct_runc::plan::seccomp::{Filter, Hardening, Profile};
-use construct_runc::spec::items;
+use construct_runc::tested::seccomp::{Filter, Hardening, Profile};
+use construct_runc::tested::spec::items;
 use oci_spec::runtime::{
     LinuxSeccomp, LinuxSeccompAction as Action, LinuxSeccompArg, LinuxSeccompOperator::*,
 };

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use construct_runc::protect::secrets::{self, Format, Masker, Options};
+use construct_runc::tested::secrets::{self, Format, Masker, Options};
 
 static MASKER: LazyLock<Masker> = LazyLock::new(|| Masker::new(Options::default()).unwrap());
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use construct_runc::settings::{self, Choice, ConfigFile, NetworkMode, Settings};
+use construct_runc::tested::settings::{self, Choice, ConfigFile, NetworkMode, Settings};
 
 const CONFIG_FILE: &str = r#"profile = "mine"
 hidden = ["/etc/shadow"]

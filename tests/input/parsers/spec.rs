@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use construct_runc::policy::{self, host::Machine};
-use construct_runc::spec::{self, Config, lenient};
+use construct_runc::tested::policy::{self, Machine};
+use construct_runc::tested::spec::{self, Config, lenient};
 use oci_spec::runtime::Spec;
 use serde_json::{Value, json};
 

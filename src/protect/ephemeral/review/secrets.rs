@@ -36,7 +36,7 @@ impl Restoration {
         let real = read(&layers.host, &self.source)?;
         let fits = Redaction::apply_all(&self.redactions, &real)
             == Some(read(layers.lower(), &self.source)?);
-        Ok(self.template.fill(&real).filter(|_| fits))
+        Ok(fits.then(|| self.template.fill(&real)).flatten())
     }
 }
 

@@ -7,8 +7,8 @@ use caps::{Capability, CapsHashSet};
 use landlock::{ABI, Access, AccessFs, LandlockStatus, Ruleset, RulesetAttr, RulesetStatus, Scope};
 use nix::errno::Errno;
 use nix::sys::prctl;
-use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
@@ -58,9 +58,8 @@ const CALLS: &[libc::c_long] = &[
 ];
 
 pub fn confine(firewall: &Firewall) -> Result<()> {
-    let mut files = getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    setrlimit(Resource::Nofile, files)?;
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     std::env::set_current_dir("/")?;
     prctl::set_name(c"construct-net")?;
 
@@ -70,7 +69,7 @@ pub fn confine(firewall: &Firewall) -> Result<()> {
         kept.insert(Capability::CAP_NET_RAW);
     }
     capabilities::limit_bounding_set(&kept)?;
-    if geteuid().is_root() {
+    if crate::support::caller::is_root() {
         become_nobody()?;
     }
     capabilities::set(&Sets {

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::abi::*;
+use super::{data, with};
 use crate::support::netlink::Attributes;
 
 const REGISTER: u32 = libc::NFT_REG_1 as u32;
@@ -50,41 +52,42 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
-fn with() -> Attributes {
-    Attributes::default()
-}
-
-fn data(value: &[u8]) -> Attributes {
-    with().bytes(1, value)
-}
-
 #[derive(Clone, Default)]
 pub struct Rule(pub(super) Attributes);
 
 /// Building blocks.
 impl Rule {
     fn then(self, name: &str, attributes: Attributes) -> Self {
-        Self(
-            self.0
-                .nested(1, &with().text(1, name).nested(2, &attributes)),
-        )
+        let named = with().text(NFTA_EXPR_NAME, name);
+        let expression = named.nested(NFTA_EXPR_DATA, &attributes);
+        Self(self.0.nested(NFTA_LIST_ELEM, &expression))
     }
 
-    /// `meta` and `ct` expressions have the same form.
-    fn load(self, source: &str, key: i32) -> Self {
-        self.then(source, with().number(1, REGISTER).number(2, key as u32))
+    fn load_meta(self, key: i32) -> Self {
+        let target = with().number(NFTA_META_DREG, REGISTER);
+        self.then("meta", target.number(NFTA_META_KEY, key as u32))
+    }
+
+    fn load_conntrack(self, key: i32) -> Self {
+        let target = with().number(NFTA_CT_DREG, REGISTER);
+        self.then("ct", target.number(NFTA_CT_KEY, key as u32))
     }
 
     fn load_packet(self, header: u32, offset: u32, length: u32) -> Self {
-        let field = with().number(1, REGISTER).number(2, header);
-        self.then("payload", field.number(3, offset).number(4, length))
+        let field = with()
+            .number(NFTA_PAYLOAD_DREG, REGISTER)
+            .number(NFTA_PAYLOAD_BASE, header)
+            .number(NFTA_PAYLOAD_OFFSET, offset);
+        self.then("payload", field.number(NFTA_PAYLOAD_LEN, length))
     }
 
     fn load_value(self, value: &[u8]) -> Self {
-        self.then(
-            "immediate",
-            with().number(1, REGISTER).nested(2, &data(value)),
-        )
+        self.immediate(REGISTER, &data(value))
+    }
+
+    fn immediate(self, register: u32, value: &Attributes) -> Self {
+        let target = with().number(NFTA_IMMEDIATE_DREG, register);
+        self.then("immediate", target.nested(NFTA_IMMEDIATE_DATA, value))
     }
 
     fn load_destination(self, family: Family) -> Self {
@@ -95,19 +98,19 @@ impl Rule {
 
     fn masked(self, mask: &[u8]) -> Self {
         let operands = with()
-            .number(1, REGISTER)
-            .number(2, REGISTER)
-            .number(3, mask.len() as u32);
-        let zero = vec![0; mask.len()];
-        self.then(
-            "bitwise",
-            operands.nested(4, &data(mask)).nested(5, &data(&zero)),
-        )
+            .number(NFTA_BITWISE_SREG, REGISTER)
+            .number(NFTA_BITWISE_DREG, REGISTER)
+            .number(NFTA_BITWISE_LEN, mask.len() as u32)
+            .nested(NFTA_BITWISE_MASK, &data(mask))
+            .nested(NFTA_BITWISE_XOR, &data(&vec![0; mask.len()]));
+        self.then("bitwise", operands)
     }
 
     fn compare(self, operator: i32, value: &[u8]) -> Self {
-        let operands = with().number(1, REGISTER).number(2, operator as u32);
-        self.then("cmp", operands.nested(3, &data(value)))
+        let operands = with()
+            .number(NFTA_CMP_SREG, REGISTER)
+            .number(NFTA_CMP_OP, operator as u32);
+        self.then("cmp", operands.nested(NFTA_CMP_DATA, &data(value)))
     }
 
     fn equals(self, value: &[u8]) -> Self {
@@ -115,8 +118,8 @@ impl Rule {
     }
 
     fn verdict(self, verdict: Attributes) -> Self {
-        let register = with().number(1, libc::NFT_REG_VERDICT as u32);
-        self.then("immediate", register.nested(2, &with().nested(2, &verdict)))
+        let verdict = with().nested(NFTA_DATA_VERDICT, &verdict);
+        self.immediate(libc::NFT_REG_VERDICT as u32, &verdict)
     }
 }
 
@@ -127,27 +130,27 @@ impl Rule {
             Family::V4 => libc::NFPROTO_IPV4,
             Family::V6 => libc::NFPROTO_IPV6,
         };
-        self.load("meta", libc::NFT_META_NFPROTO)
+        self.load_meta(libc::NFT_META_NFPROTO)
             .equals(&[number as u8])
     }
 
     pub fn protocol(self, protocol: i32) -> Self {
-        self.load("meta", libc::NFT_META_L4PROTO)
+        self.load_meta(libc::NFT_META_L4PROTO)
             .equals(&[protocol as u8])
     }
 
     pub fn arrives_on_loopback(self) -> Self {
-        self.load("meta", libc::NFT_META_IIF)
+        self.load_meta(libc::NFT_META_IIF)
             .equals(&LOOPBACK_INDEX.to_ne_bytes())
     }
 
     pub fn leaves_by_loopback(self) -> Self {
-        self.load("meta", libc::NFT_META_OIF)
+        self.load_meta(libc::NFT_META_OIF)
             .equals(&LOOPBACK_INDEX.to_ne_bytes())
     }
 
     pub fn marked(self, mark: u32) -> Self {
-        self.load("meta", libc::NFT_META_MARK)
+        self.load_meta(libc::NFT_META_MARK)
             .equals(&mark.to_ne_bytes())
     }
 
@@ -161,15 +164,12 @@ impl Rule {
 
     /// The source address is none of this namespace's.
     pub fn foreign_source(self) -> Self {
-        let (address_type, of_source) = (3, 1);
-        self.then(
-            "fib",
-            with()
-                .number(1, REGISTER)
-                .number(2, address_type)
-                .number(3, of_source),
-        )
-        .compare(libc::NFT_CMP_NEQ, &u32::from(libc::RTN_LOCAL).to_ne_bytes())
+        let lookup = with()
+            .number(NFTA_FIB_DREG, REGISTER)
+            .number(NFTA_FIB_RESULT, NFT_FIB_RESULT_ADDRTYPE)
+            .number(NFTA_FIB_FLAGS, NFTA_FIB_F_SADDR);
+        self.then("fib", lookup)
+            .compare(libc::NFT_CMP_NEQ, &u32::from(libc::RTN_LOCAL).to_ne_bytes())
     }
 
     pub fn destination(self, net: impl Into<IpNet>) -> Self {
@@ -180,10 +180,9 @@ impl Rule {
     }
 
     pub fn destination_in(self, set: &str, family: Family) -> Self {
-        self.load_destination(family).then(
-            "lookup",
-            with().text(1, &family.set(set)).number(2, REGISTER),
-        )
+        let set = with().text(NFTA_LOOKUP_SET, &family.set(set));
+        self.load_destination(family)
+            .then("lookup", set.number(NFTA_LOOKUP_SREG, REGISTER))
     }
 
     pub fn source_port(self, protocol: i32, port: u16) -> Self {
@@ -219,36 +218,30 @@ impl Rule {
 
     /// The packet answers a connection that the other side opened, or it does not.
     pub fn replying(self, reply: bool) -> Self {
-        self.load("ct", libc::NFT_CT_DIRECTION)
+        self.load_conntrack(libc::NFT_CT_DIRECTION)
             .equals(&[reply.into()])
     }
 
     pub fn not_redirected(self) -> Self {
-        let destination_nat: u32 = 1 << 5;
-        self.load("ct", libc::NFT_CT_STATUS)
-            .masked(&destination_nat.to_ne_bytes())
+        self.load_conntrack(libc::NFT_CT_STATUS)
+            .masked(&IPS_DST_NAT.to_ne_bytes())
             .equals(&[0; 4])
     }
 
     /// The socket was made in the cgroup with this id, which lies at this depth, or beneath it.
     pub fn in_cgroup(self, level: u32, id: u64) -> Self {
-        let cgroup_v2 = 3;
-        self.then(
-            "socket",
-            with()
-                .number(1, cgroup_v2)
-                .number(2, REGISTER)
-                .number(3, level),
-        )
-        .equals(&id.to_ne_bytes())
+        let cgroup = with()
+            .number(NFTA_SOCKET_KEY, NFT_SOCKET_CGROUPV2)
+            .number(NFTA_SOCKET_DREG, REGISTER)
+            .number(NFTA_SOCKET_LEVEL, level);
+        self.then("socket", cgroup).equals(&id.to_ne_bytes())
     }
 
     pub fn at_most(self, each_second: u32) -> Self {
-        let rate = with().bytes(1, &u64::from(each_second).to_be_bytes());
-        self.then(
-            "limit",
-            rate.bytes(2, &1u64.to_be_bytes()).number(3, each_second),
-        )
+        let rate = with()
+            .bytes(NFTA_LIMIT_RATE, &u64::from(each_second).to_be_bytes())
+            .bytes(NFTA_LIMIT_UNIT, &1u64.to_be_bytes());
+        self.then("limit", rate.number(NFTA_LIMIT_BURST, each_second))
     }
 }
 
@@ -256,23 +249,27 @@ impl Rule {
 impl Rule {
     /// Ends this chain. Later chains still see the packet.
     pub fn accept(self) -> Self {
-        self.verdict(with().number(1, libc::NF_ACCEPT as u32))
+        self.verdict(with().number(NFTA_VERDICT_CODE, libc::NF_ACCEPT as u32))
     }
 
     pub fn discard(self) -> Self {
-        self.verdict(with().number(1, libc::NF_DROP as u32))
+        self.verdict(with().number(NFTA_VERDICT_CODE, libc::NF_DROP as u32))
     }
 
     pub fn go_to(self, chain: &str) -> Self {
-        self.verdict(with().number(1, libc::NFT_GOTO as u32).text(2, chain))
+        let go_to = with().number(NFTA_VERDICT_CODE, libc::NFT_GOTO as u32);
+        self.verdict(go_to.text(NFTA_VERDICT_CHAIN, chain))
     }
 
     /// Drops the packet and tells the sender, so that nothing waits for a time-out.
     pub fn reject(self) -> [Self; 2] {
-        let reset = with().number(1, libc::NFT_REJECT_TCP_RST as u32);
+        let reset = with().number(NFTA_REJECT_TYPE, libc::NFT_REJECT_TCP_RST as u32);
         let unreachable = with()
-            .number(1, libc::NFT_REJECT_ICMPX_UNREACH as u32)
-            .bytes(2, &[libc::NFT_REJECT_ICMPX_PORT_UNREACH as u8]);
+            .number(NFTA_REJECT_TYPE, libc::NFT_REJECT_ICMPX_UNREACH as u32)
+            .bytes(
+                NFTA_REJECT_ICMP_CODE,
+                &[libc::NFT_REJECT_ICMPX_PORT_UNREACH as u8],
+            );
         [
             self.clone()
                 .protocol(libc::IPPROTO_TCP)
@@ -283,41 +280,40 @@ impl Rule {
 
     pub fn set_mark(self, mark: u32) -> Self {
         let target = with()
-            .number(2, libc::NFT_META_MARK as u32)
-            .number(3, REGISTER);
+            .number(NFTA_META_KEY, libc::NFT_META_MARK as u32)
+            .number(NFTA_META_SREG, REGISTER);
         self.load_value(&mark.to_ne_bytes()).then("meta", target)
     }
 
     /// Tracks the flow apart from others with the same addresses and ports.
     pub fn set_zone(self, zone: u16) -> Self {
-        let (key, original_direction) = (17, 0);
         let target = with()
-            .number(2, key)
-            .bytes(3, &[original_direction])
-            .number(4, REGISTER);
+            .number(NFTA_CT_KEY, libc::NFT_CT_ZONE as u32)
+            .bytes(NFTA_CT_DIRECTION, &[IP_CT_DIR_ORIGINAL])
+            .number(NFTA_CT_SREG, REGISTER);
         self.load_value(&zone.to_ne_bytes()).then("ct", target)
     }
 
     /// Sends the flow to this port on loopback.
     pub fn redirect(self, port: u16) -> Self {
         self.load_value(&port.to_be_bytes())
-            .then("redir", with().number(1, REGISTER))
+            .then("redir", with().number(NFTA_REDIR_REG_PROTO_MIN, REGISTER))
     }
 
     /// Copies the packet to the netlink socket that is bound to the group.
     pub fn report(self, group: u16) -> Self {
-        self.then("log", with().bytes(1, &group.to_be_bytes()))
+        self.then("log", with().bytes(NFTA_LOG_GROUP, &group.to_be_bytes()))
     }
 
     /// If the UDP payload is exactly one address of the family, adds it to the set.
     pub fn remember_payload(self, set: &str, family: Family) -> Self {
         let (_, length) = family.layout();
         let update = with()
-            .text(1, &family.set(set))
-            .number(3, libc::NFT_DYNSET_OP_UPDATE as u32);
+            .text(NFTA_DYNSET_SET_NAME, &family.set(set))
+            .number(NFTA_DYNSET_OP, libc::NFT_DYNSET_OP_UPDATE as u32);
         self.load_packet(TRANSPORT_HEADER, 4, 2)
             .equals(&((UDP_HEADER + length) as u16).to_be_bytes())
             .load_packet(TRANSPORT_HEADER, UDP_HEADER, length)
-            .then("dynset", update.number(4, REGISTER))
+            .then("dynset", update.number(NFTA_DYNSET_SREG_KEY, REGISTER))
     }
 }

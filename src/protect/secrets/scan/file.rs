@@ -9,12 +9,12 @@ use std::sync::{Mutex, PoisonError};
 use memchr::memchr;
 use rustix::buffer::spare_capacity;
 use rustix::fs::Stat;
-use rustix::io::Errno;
 
 use super::MAX_TEXT_BYTES;
-use super::listing::Entry;
+use super::listing::{Entry, reason_for};
 use crate::protect::secrets::Masker;
-use crate::protect::secrets::detect::{self, Span};
+use crate::protect::secrets::detect;
+use crate::protect::secrets::findings::Span;
 use crate::protect::secrets::format::{self, Syntax};
 use crate::protect::secrets::known::{self, Known};
 use crate::protect::secrets::report::{HiddenFile, Reason, RedactedFile, Report};
@@ -217,13 +217,4 @@ fn read_up_to(file: &File, length: usize, text: &mut Vec<u8>) -> io::Result<()> 
     text.reserve_exact(length.saturating_sub(text.len()));
     while text.len() < length && rustix::io::read(file, spare_capacity(text))? > 0 {}
     Ok(())
-}
-
-/// Why a path that failed is hidden; `None` if it is simply gone.
-pub fn reason_for(error: io::Error) -> Option<Reason> {
-    match Errno::from_io_error(&error) {
-        Some(Errno::NOENT) => None,
-        Some(Errno::XDEV) => Some(Reason::MountPoint),
-        _ => Some(Reason::Unreadable(error.kind().to_string())),
-    }
 }

@@ -11,6 +11,7 @@ use anyhow::Result;
 use ignore::gitignore::Gitignore;
 use ignore::{DirEntry, WalkBuilder, WalkState};
 use rustix::fs::{self, OFlags, Stat};
+use rustix::io::Errno;
 
 use super::{Scan, threads};
 use crate::protect::secrets::format::{Format, Syntax};
@@ -115,7 +116,7 @@ impl Lister<'_> {
             Some(kind) if kind.is_symlink() => self.link(path),
             _ => return self.hide(path, Reason::Special),
         };
-        match listed.map_err(super::file::reason_for) {
+        match listed.map_err(reason_for) {
             Ok(()) => WalkState::Continue,
             Err(None) => WalkState::Skip,
             Err(Some(reason)) => self.hide(path, reason),
@@ -200,5 +201,14 @@ fn path_of(error: &ignore::Error) -> &Path {
         ignore::Error::WithPath { path, .. } => path,
         ignore::Error::WithDepth { err, .. } => path_of(err),
         _ => Path::new("."),
+    }
+}
+
+/// Why a path that failed is hidden; `None` if it is simply gone.
+pub fn reason_for(error: io::Error) -> Option<Reason> {
+    match Errno::from_io_error(&error) {
+        Some(Errno::NOENT) => None,
+        Some(Errno::XDEV) => Some(Reason::MountPoint),
+        _ => Some(Reason::Unreadable(error.kind().to_string())),
     }
 }

@@ -242,7 +242,7 @@ impl Cgroup {
 
 fn is_host_root() -> bool {
     let is_whole = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
-    nix::unistd::geteuid().is_root()
+    crate::support::caller::is_root()
         && files::read("/proc/self/uid_map".as_ref()).map_or(true, is_whole)
 }
 

@@ -5,7 +5,7 @@ use oci_spec::runtime::{LinuxBlockIo, LinuxCpu, LinuxMemory, LinuxResources};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Version;
-use super::settings::Setting;
+use super::setting::Setting;
 
 /// The kernel's default, in microseconds.
 pub const DEFAULT_PERIOD: u64 = 100_000;

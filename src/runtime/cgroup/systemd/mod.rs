@@ -14,7 +14,7 @@ use zbus::Variant;
 use super::CgroupSpec;
 use super::devices::DeviceRules;
 use super::layout::Version;
-use super::settings::Setting;
+use super::setting::Setting;
 use bus::{Endpoint, Job, Manager, Refusal};
 
 pub use annotations::parse_property;
@@ -62,7 +62,7 @@ impl Unit {
     pub fn locate(spec: &CgroupSpec, version: Version) -> Result<(Unit, PathBuf)> {
         let (slice, name) = parse_path(spec.path(), spec.id)?;
         annotations::properties(spec)?;
-        let user = Endpoint::user().filter(|_| spec.rootless);
+        let user = spec.rootless.then(Endpoint::user).flatten();
         let mut path = PathBuf::from("/");
         if let Some(endpoint) = &user {
             ensure!(
@@ -87,7 +87,7 @@ impl Unit {
         let endpoint = match user {
             Some(endpoint) => endpoint,
             // Root of a user namespace may have a system manager of its own.
-            None if !spec.rootless || nix::unistd::geteuid().is_root() => Endpoint::system()
+            None if !spec.rootless || crate::support::caller::is_root() => Endpoint::system()
                 .context("systemd is not running on this host; use the cgroupfs driver")?,
             None => bail!(
                 "no systemd user session found through XDG_RUNTIME_DIR or \
@@ -152,7 +152,9 @@ impl Unit {
         }
         all.extend(annotated);
         let mut of_limits = properties::of_limits(limits)?;
-        of_limits.extend(properties::of_oom_group(limits).filter(|_| self.is_scope()));
+        if self.is_scope() {
+            of_limits.extend(properties::of_oom_group(limits));
+        }
         all.extend(properties::known_to(&mut manager, of_limits)?);
         // On v2 the rules are a program of our own, which systemd leaves alone.
         if !spec.rootless && self.version == Version::V1 {

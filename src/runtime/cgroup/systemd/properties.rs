@@ -9,7 +9,7 @@ use super::bus::Manager;
 use super::{Property, property};
 use crate::runtime::cgroup::devices::{DeviceRules, Kind};
 use crate::runtime::cgroup::limits::{DEFAULT_PERIOD, quota_per_second};
-use crate::runtime::cgroup::settings::Setting;
+use crate::runtime::cgroup::setting::Setting;
 use crate::spec::notation::{parse_cpu_list, parse_size};
 
 const INFINITY: u64 = u64::MAX;

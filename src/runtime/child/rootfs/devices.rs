@@ -56,7 +56,7 @@ impl Node {
             kind,
             number: makedev(device.major().try_into()?, device.minor().try_into()?),
             mode: device.file_mode().unwrap_or(0o666),
-            owner: Some((uid, gid)).filter(|_| uid != u32::MAX && gid != u32::MAX),
+            owner: (uid != u32::MAX && gid != u32::MAX).then_some((uid, gid)),
             is_listed: true,
         })
     }

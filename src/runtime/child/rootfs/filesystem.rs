@@ -88,7 +88,9 @@ impl<'a> Rootfs<'a> {
         if let Some(covered) = covered {
             copy::contents(&covered, &open_directory()?).context("tmpcopyup")?;
         }
-        if let Some(label) = non_empty(label).filter(|_| filesystem == "mqueue") {
+        if filesystem == "mqueue"
+            && let Some(label) = non_empty(label)
+        {
             rustix::fs::fsetxattr(
                 open_directory()?,
                 "security.selinux",

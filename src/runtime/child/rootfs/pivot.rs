@@ -84,9 +84,10 @@ fn hide_kernel_filesystems(rootfs: &Path) -> Result<()> {
             continue;
         };
         let place = place.replace("\\040", " ");
-        let Some(mount) = files::if_present(files::handle(&place))?
-            .filter(|_| !Path::new(&place).starts_with(rootfs))
-        else {
+        if Path::new(&place).starts_with(rootfs) {
+            continue;
+        }
+        let Some(mount) = files::if_present(files::handle(&place))? else {
             continue;
         };
         if mount_tree::propagate(&mount, MS_SLAVE | MS_REC).is_ok()

@@ -4,63 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use libcgroups::stats::parse_single_value;
-use nix::errno::Errno;
 use oci_spec::runtime::LinuxResources;
+use rustix::io::Errno;
 
 use super::layout::Version;
 use super::limits::Pairs;
+use super::setting::{IfMissing, Setting};
 use super::{Cgroup, files};
-
-/// A value for one cgroup file.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Setting {
-    pub file: String,
-    pub value: String,
-    pub if_missing: IfMissing,
-}
-
-/// What to do on a kernel that lacks the file.
-#[derive(Clone, Debug, PartialEq)]
-pub enum IfMissing {
-    Fail,
-    /// The kernel behaves as asked anyway.
-    Skip,
-    Use(Box<Setting>),
-}
-
-impl Setting {
-    pub fn new(file: impl Into<String>, value: impl ToString) -> Setting {
-        Setting {
-            file: file.into(),
-            value: value.to_string(),
-            if_missing: IfMissing::Fail,
-        }
-    }
-
-    pub fn optional_if(mut self, optional: bool) -> Setting {
-        if optional {
-            self.if_missing = IfMissing::Skip;
-        }
-        self
-    }
-
-    pub fn or(mut self, other: Setting) -> Setting {
-        self.if_missing = IfMissing::Use(other.into());
-        self
-    }
-
-    pub fn controller(&self) -> &str {
-        self.file.split('.').next().unwrap_or_default()
-    }
-
-    /// Whether the file holds one value, not an entry for each device.
-    pub fn is_scalar(&self) -> bool {
-        !matches!(
-            self.controller(),
-            "io" | "blkio" | "rdma" | "net_prio" | "misc"
-        )
-    }
-}
 
 impl Cgroup {
     /// The kernel checks some values against others, such as a quota against its period, so the
@@ -69,7 +19,7 @@ impl Cgroup {
         let mut refused = Vec::new();
         for setting in settings {
             match self.write_one(setting) {
-                Err(error) if files::errno(&error) == Some(Errno::EINVAL) => refused.push(setting),
+                Err(error) if files::errno(&error) == Some(Errno::INVAL) => refused.push(setting),
                 result => result?,
             }
         }
@@ -83,15 +33,15 @@ impl Cgroup {
             return Ok(());
         };
         match (files::errno(&error), &setting.if_missing) {
-            (Some(Errno::ENOENT), IfMissing::Skip) => Ok(()),
-            (Some(Errno::ENOENT), IfMissing::Use(other)) => self.write_one(other),
-            (Some(Errno::ENOENT), IfMissing::Fail) => bail!(
+            (Some(Errno::NOENT), IfMissing::Skip) => Ok(()),
+            (Some(Errno::NOENT), IfMissing::Use(other)) => self.write_one(other),
+            (Some(Errno::NOENT), IfMissing::Fail) => bail!(
                 "cannot set {file}: {} has no such file; the kernel lacks it, \
                  or controller {:?} is not available there",
                 dir.display(),
                 setting.controller()
             ),
-            (Some(Errno::EBUSY), _) if file.ends_with("limit_in_bytes") => {
+            (Some(Errno::BUSY), _) if file.ends_with("limit_in_bytes") => {
                 let usage = parse_single_value(&dir.join(file.replace("limit_", "usage_")))?;
                 bail!("unable to set memory limit to {value} (current usage: {usage}): too low")
             }

@@ -1,0 +1,47 @@
+//! The numbers of `linux/netfilter/nf_tables.h` that the libc crate lacks, under the same names.
+
+macro_rules! attributes {
+    ($($name:ident = $number:literal,)*) => { $(pub const $name: u16 = $number;)* };
+}
+
+attributes! {
+    NFTA_TABLE_NAME = 1, NFTA_TABLE_FLAGS = 2,
+    NFTA_CHAIN_TABLE = 1, NFTA_CHAIN_NAME = 3, NFTA_CHAIN_HOOK = 4, NFTA_CHAIN_TYPE = 7,
+    NFTA_HOOK_HOOKNUM = 1, NFTA_HOOK_PRIORITY = 2,
+    NFTA_RULE_TABLE = 1, NFTA_RULE_CHAIN = 2, NFTA_RULE_EXPRESSIONS = 4,
+    NFTA_SET_TABLE = 1, NFTA_SET_NAME = 2, NFTA_SET_FLAGS = 3, NFTA_SET_KEY_TYPE = 4,
+    NFTA_SET_KEY_LEN = 5, NFTA_SET_DESC = 9, NFTA_SET_ID = 10, NFTA_SET_TIMEOUT = 11,
+    NFTA_SET_DESC_SIZE = 1,
+    NFTA_SET_ELEM_KEY = 1, NFTA_SET_ELEM_FLAGS = 3, NFTA_SET_ELEM_LIST_TABLE = 1,
+    NFTA_SET_ELEM_LIST_SET = 2, NFTA_SET_ELEM_LIST_ELEMENTS = 3,
+    NFTA_LIST_ELEM = 1,
+    NFTA_DATA_VALUE = 1, NFTA_DATA_VERDICT = 2,
+    NFTA_VERDICT_CODE = 1, NFTA_VERDICT_CHAIN = 2,
+    NFTA_EXPR_NAME = 1, NFTA_EXPR_DATA = 2,
+    NFTA_BITWISE_SREG = 1, NFTA_BITWISE_DREG = 2, NFTA_BITWISE_LEN = 3, NFTA_BITWISE_MASK = 4,
+    NFTA_BITWISE_XOR = 5,
+    NFTA_CMP_SREG = 1, NFTA_CMP_OP = 2, NFTA_CMP_DATA = 3,
+    NFTA_CT_DREG = 1, NFTA_CT_KEY = 2, NFTA_CT_DIRECTION = 3, NFTA_CT_SREG = 4,
+    NFTA_DYNSET_SET_NAME = 1, NFTA_DYNSET_OP = 3, NFTA_DYNSET_SREG_KEY = 4,
+    NFTA_FIB_DREG = 1, NFTA_FIB_RESULT = 2, NFTA_FIB_FLAGS = 3,
+    NFTA_IMMEDIATE_DREG = 1, NFTA_IMMEDIATE_DATA = 2,
+    NFTA_LIMIT_RATE = 1, NFTA_LIMIT_UNIT = 2, NFTA_LIMIT_BURST = 3,
+    NFTA_LOG_GROUP = 1,
+    NFTA_LOOKUP_SET = 1, NFTA_LOOKUP_SREG = 2,
+    NFTA_META_DREG = 1, NFTA_META_KEY = 2, NFTA_META_SREG = 3,
+    NFTA_PAYLOAD_DREG = 1, NFTA_PAYLOAD_BASE = 2, NFTA_PAYLOAD_OFFSET = 3, NFTA_PAYLOAD_LEN = 4,
+    NFTA_REDIR_REG_PROTO_MIN = 1,
+    NFTA_REJECT_TYPE = 1, NFTA_REJECT_ICMP_CODE = 2,
+    NFTA_SOCKET_KEY = 1, NFTA_SOCKET_DREG = 2, NFTA_SOCKET_LEVEL = 3,
+}
+
+pub const NFT_TABLE_F_OWNER: u32 = 2;
+pub const NFT_FIB_RESULT_ADDRTYPE: u32 = 3;
+pub const NFTA_FIB_F_SADDR: u32 = 1;
+pub const NFT_SOCKET_CGROUPV2: u32 = 3;
+// These two are from the headers of connection tracking.
+pub const IPS_DST_NAT: u32 = 1 << 5;
+pub const IP_CT_DIR_ORIGINAL: u8 = 0;
+// The kernel only stores a set's key type, so that `nft` can print the keys.
+pub const TYPE_IPADDR: u32 = 7;
+pub const TYPE_IP6ADDR: u32 = 8;
