@@ -4,26 +4,34 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use oci_spec::runtime::{LinuxIdMapping, LinuxNamespaceType};
-use rustix::fs::FileType;
+use rustix::fs::{Access as Permission, FileType};
 
 use super::Subject;
 use super::answer::Answer;
 use super::remedy::Remedies;
-use crate::plan::{Access, Attempt, Grant, Key, Origin, Place, Step};
-use crate::policy::mode_lets_write;
+use crate::plan::{Access, Action, Attempt, Grant, Key, Origin, Place, Step};
+use crate::policy::mode_lets;
 use crate::support::escape::shell_word;
 use crate::support::{caller, files, links};
 
+const CHANGE_MODE: &str = "change its owner or mode, or run as its owner";
+
 pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
     let asked = absolute(question, subject)?;
+    let mut entered = Vec::new();
+    let enter = |name: &Path| entered.extend(name.parent().map(Path::to_owned));
     let path = match &subject.root {
-        Some(root) => links::resolve(root, &asked)
+        Some(root) => links::trace(root, &asked, enter)
             .map_err(|_| anyhow!("{}: too many levels of symbolic links", asked.display()))?,
         None => files::clean(&asked),
     };
-    let (step @ Step { place, .. }, rest) = subject
-        .step_for(&path)
-        .context("the plan has no step for it")?;
+    let found = subject.stat(&path);
+    let mut deciding = subject.step_for(&path);
+    let omitted = deciding.filter(|(step, _)| step.action == Action::Omit);
+    if omitted.is_some() && found.is_some() {
+        deciding = subject.step_among(|step| step.action != Action::Omit, &path);
+    }
+    let (step @ Step { place, .. }, rest) = deciding.context("the plan has no step for it")?;
     let mut answer = Answer {
         kind: "path",
         subject: asked.display().to_string(),
@@ -39,8 +47,13 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
     answer
         .reasons
         .push(format!("{}: {}", place.path.display(), place.reason));
+    answer
+        .reasons
+        .extend(omitted.map(|(Step { place, .. }, _)| {
+            let path = place.path.display();
+            format!("the host's {path} is left out, so whatever is there is the container's own")
+        }));
 
-    let found = subject.stat(&path);
     let is_directory = question.ends_with('/')
         || found.is_some_and(|found| files::kind(&found) == FileType::Directory);
     // A new name is made in its directory.
@@ -75,8 +88,16 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
     // A host mount that is opened gets its owner mapped, so today's owner says nothing yet.
     let owner_matters =
         answer.allowed || (place.origin, place.access) == (Origin::Image, Access::ReadOnly);
-    if owner_matters && !tell_of_unmapped_owner(&mut answer, step, target, subject) {
-        tell_of_mode(&mut answer, target, subject);
+    // Missing directories would be made in the nearest one that exists.
+    let nearest = target.ancestors().find(|it| subject.stat(it).is_some());
+    let written = match nearest {
+        Some(nearest) if answer.allowed => nearest,
+        _ => target,
+    };
+    let is_closed =
+        place.access != Access::Hidden && tell_of_closed_directory(&mut answer, &entered, subject);
+    if owner_matters && !is_closed && !tell_of_unmapped_owner(&mut answer, step, written, subject) {
+        tell_of_mode(&mut answer, written, subject);
     }
     if subject.root.is_none() {
         answer
@@ -236,35 +257,52 @@ fn tell_of_unmapped_owner(
     true
 }
 
-/// Root without DAC_OVERRIDE is held to a file's mode like anyone, which surprises.
-fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
-    let (Some(config), Some(found)) = (&subject.spec, subject.stat(target)) else {
-        return;
-    };
+/// Why the mode of `path` keeps the first process from doing `verb`, if it does. Root without
+/// DAC_OVERRIDE is held to a mode like anyone, which surprises.
+fn refusal_by_mode(
+    path: &Path,
+    wanted: Permission,
+    verb: &str,
+    subject: &Subject,
+) -> Option<String> {
+    let (config, found) = (subject.spec.as_ref()?, subject.stat(path)?);
     // In a user namespace, the ids that we see are not the container's.
     if config.has_namespace(LinuxNamespaceType::User) || !caller::is_root() {
-        return;
+        return None;
     }
-    let owner = (found.st_uid, found.st_gid);
-    if mode_lets_write(config, &subject.plan, found.st_mode, owner) {
+    let (uid, gid, mode) = (found.st_uid, found.st_gid, found.st_mode & 0o7777);
+    (!mode_lets(wanted, config, &subject.plan, mode, (uid, gid))).then(|| {
+        format!(
+            "{} belongs to {uid}:{gid} with mode {mode:o}, which does not let uid {} {verb} it",
+            path.display(),
+            config.process.user().uid()
+        )
+    })
+}
+
+/// Whether a directory on the way cannot be entered.
+fn tell_of_closed_directory(answer: &mut Answer, way: &[PathBuf], subject: &Subject) -> bool {
+    let refusal = |it: &PathBuf| refusal_by_mode(it, Permission::EXEC_OK, "enter", subject);
+    let Some(first) = way.iter().find_map(refusal) else {
+        return false;
+    };
+    answer.reasons.push(first);
+    (answer.allowed, answer.verdict) = (false, "out of reach, for a directory's mode".into());
+    answer.remedy = answer.remedy.clone().and(&Remedies::advice(CHANGE_MODE));
+    true
+}
+
+fn tell_of_mode(answer: &mut Answer, target: &Path, subject: &Subject) {
+    let Some(refusal) = refusal_by_mode(target, Permission::WRITE_OK, "write", subject) else {
         return;
-    }
-    answer.reasons.push(format!(
-        "{} belongs to {}:{} with mode {:o}, which does not let uid {} write it",
-        target.display(),
-        found.st_uid,
-        found.st_gid,
-        found.st_mode & 0o7777,
-        config.process.user().uid()
-    ));
+    };
+    answer.reasons.push(refusal);
     if answer.allowed {
         (answer.allowed, answer.verdict) = (false, "read-only, for its mode".into());
     } else if answer.remedy.is_empty() {
         return;
     }
-    answer.remedy = answer.remedy.clone().and(&Remedies::advice(
-        "change its owner or mode, or run as its owner",
-    ));
+    answer.remedy = answer.remedy.clone().and(&Remedies::advice(CHANGE_MODE));
 }
 
 pub(super) fn access(access: Access) -> &'static str {

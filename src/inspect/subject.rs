@@ -108,7 +108,16 @@ impl Subject {
 
     /// The step that decides about `path`, which is free of links, and the path from there on.
     pub(super) fn step_for<'a>(&self, path: &'a Path) -> Option<(&Step, &'a Path)> {
-        let (step, at) = deciding(in_force(&self.plan, self.record.carried_out.as_ref()), path)?;
+        self.step_among(|_| true, path)
+    }
+
+    pub(super) fn step_among<'a>(
+        &self,
+        counts: fn(&Step) -> bool,
+        path: &'a Path,
+    ) -> Option<(&Step, &'a Path)> {
+        let steps = in_force(&self.plan, self.record.carried_out.as_ref());
+        let (step, at) = deciding(steps.filter(|(step, _)| counts(step)), path)?;
         Some((step, path.strip_prefix(at).ok()?))
     }
 }

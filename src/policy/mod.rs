@@ -28,7 +28,7 @@ use anyhow::Result;
 
 pub use facts::Host;
 pub use kernel::is_the_hosts;
-pub use owner::mode_lets_write;
+pub use owner::mode_lets;
 pub use privileges::granted as granted_capabilities;
 pub use process::plan_exec;
 pub use protection::{Protection, Survey};

@@ -101,11 +101,13 @@ fn can_write(directory: &Source, config: &Config, policy: &Policy) -> bool {
         Namespace::Joined(_)
     );
     let Source { mode, uid, gid, .. } = *directory;
-    ids_are_unknown || mode_lets_write(config, &policy.plan, mode, (uid, gid))
+    let write = rustix::fs::Access::WRITE_OK;
+    ids_are_unknown || mode_lets(write, config, &policy.plan, mode, (uid, gid))
 }
 
-/// Whether the container's first process may write a file of this mode and of these host ids.
-pub fn mode_lets_write(
+/// Whether a file of this mode and of these host ids lets the container's first process do what is `wanted`.
+pub fn mode_lets(
+    wanted: rustix::fs::Access,
     config: &Config,
     plan: &Confinement,
     mode: u32,
@@ -116,15 +118,15 @@ pub fn mode_lets_write(
         .iter()
         .copied()
         .chain([user.gid()]);
-    let bit = if outside_id(user.uid(), config.linux.uid_mappings()) == owner {
-        0o200
+    let shift = if outside_id(user.uid(), config.linux.uid_mappings()) == owner {
+        6
     } else if groups.any(|gid| outside_id(gid, config.linux.gid_mappings()) == group) {
-        0o020
+        3
     } else {
-        0o002
+        0
     };
     let overrides = user.uid() == 0 && plan.capabilities.contains(&Capability::DacOverride);
-    mode & bit != 0 || overrides
+    (mode >> shift) & wanted.bits() == wanted.bits() || overrides
 }
 
 #[cfg(test)]

@@ -56,8 +56,14 @@ impl Walk {
 
 /// Where `path` leads within `root`. It need not exist.
 pub fn resolve(root: impl AsFd, path: &Path) -> Result<PathBuf> {
+    trace(root, path, |_| ())
+}
+
+/// The same, and calls `visit` with each name on the way, whether it is a link or not.
+pub fn trace(root: impl AsFd, path: &Path, mut visit: impl FnMut(&Path)) -> Result<PathBuf> {
     let mut walk = Walk::new(path);
     while walk.advance() {
+        visit(&walk.reached);
         // A link in /proc is the kernel's, and reads differently for each process.
         if !walk.reached.starts_with("/proc")
             && let Ok(file) = files::in_root_literally(&root, &walk.reached)

@@ -44,13 +44,15 @@ fn list() -> Result<ExitCode> {
         let project = plan
             .project
             .map(|project| project.source.unwrap_or(project.path));
+        let of_child = record.carried_out.iter().flat_map(|it| &it.notices);
+        let mut notices = plan.notices.iter().chain(of_child);
         let findings = [
             (
                 !record.git.changed.is_empty() || record.git.failure.is_some(),
                 "git control files",
             ),
             (!record.refused_network.is_empty(), "refused hosts"),
-            (!plan.notices.is_empty(), "notices"),
+            (notices.next().is_some(), "notices"),
         ];
         let findings: Vec<&str> = findings
             .iter()

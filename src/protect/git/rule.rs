@@ -214,14 +214,15 @@ fn if_needed<T>(scanned: Result<T>, policy: &Policy) -> Result<Option<T>> {
 fn hide_directory(path: &Path, policy: &mut Policy) {
     const REASON: &str = "hide_git_dir is on";
     policy.plan.hides_git_dir = true;
-    if policy.settings.hide_secrets {
-        // The snapshot that the container gets is made without it.
+    if policy.settings.is_ephemeral() {
+        // The overlay that the container gets is made without it.
         let place = Place::new(path, Origin::Host, Access::Writable, REASON);
         policy
             .plan
             .steps
             .push(Action::Omit.at(place.limited_to(Access::Hidden, None)));
-    } else {
+    }
+    if !policy.settings.hide_secrets {
         policy
             .hidden
             .entry(path.into())
