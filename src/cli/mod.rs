@@ -49,13 +49,16 @@ pub fn main() -> ExitCode {
     });
     let parsed = grammar.try_get_matches_from(&arguments);
     let Cli {
-        global,
+        mut global,
         version,
         command,
     } = match parsed.and_then(|mut matches| Cli::from_arg_matches_mut(&mut matches)) {
         Ok(cli) => cli,
         Err(mistake) => return report_usage(&mistake, &arguments),
     };
+    if let Some(Command::Sandbox(args)) = &command {
+        global.add(args.global.clone());
+    }
     if let Err(error) = logging::start(global.log.clone(), global.log_format, global.debug) {
         logging::tell(&error::describe(&error));
         return ExitCode::FAILURE;

@@ -50,6 +50,19 @@ pub struct Global {
 }
 
 impl Global {
+    /// Adds the flags that came after the verb.
+    pub fn add(&mut self, later: Self) {
+        self.root = later.root.or(self.root.take());
+        self.log = later.log.or(self.log.take());
+        self.profile = later.profile.or(self.profile.take());
+        self.config = later.config.or(self.config.take());
+        self.debug |= later.debug;
+        self.assignments.extend(later.assignments);
+        if later.log_format != logging::Format::default() {
+            self.log_format = later.log_format;
+        }
+    }
+
     pub fn root(&self) -> PathBuf {
         let given = self
             .root
@@ -74,6 +87,14 @@ impl Global {
 
     /// The settings for a container with these annotations, or `None` under the profile `off`.
     pub fn settings(&self, annotations: &HashMap<String, String>) -> Result<Option<Settings>> {
+        self.settings_from(&ConfigFile::load(self.config.as_deref())?, annotations)
+    }
+
+    pub fn settings_from(
+        &self,
+        config: &ConfigFile,
+        annotations: &HashMap<String, String>,
+    ) -> Result<Option<Settings>> {
         // containerd can name only a binary, so a link's name picks the profile too.
         let program = program_name();
         let by_name = program
@@ -83,11 +104,7 @@ impl Global {
             profile: self.profile.as_deref().or(by_name),
             assignments: &self.assignments,
         };
-        settings::resolve(
-            &ConfigFile::load(self.config.as_deref())?,
-            &choice,
-            annotations,
-        )
+        settings::resolve(config, &choice, annotations)
     }
 
     /// The plans of the container in `bundle` and of its first process. `id` is that of a container

@@ -42,6 +42,11 @@ impl Answer {
 
 /// Keeps a capability, which the engine has to grant as well.
 pub(super) fn keep(capability: Capability, subject: &Subject) -> Remedies {
+    if subject.settings.is_sandbox() {
+        return Remedies::advice(format!(
+            "sandbox gives no capability, so run it under an engine with {capability}"
+        ));
+    }
     let mut remedy = Remedies::default();
     if !subject.settings.capabilities.contains(&capability) {
         remedy = Remedies::set(Key::Capabilities, capability.to_string());

@@ -11,6 +11,7 @@ use super::answer::Answer;
 use super::remedy::Remedies;
 use crate::plan::{Access, Action, Attempt, Grant, Key, Origin, Place, Step};
 use crate::policy::mode_lets;
+use crate::policy::system::is_system_directory;
 use crate::support::escape::shell_word;
 use crate::support::{caller, files, links};
 
@@ -84,6 +85,19 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
             .reasons
             .push("sockets there can be connected to".into());
     }
+    let is_the_hosts = matches!(place.origin, Origin::Host | Origin::Kernel);
+    if subject.settings.is_sandbox()
+        && subject.root.is_some()
+        && found.is_none()
+        && !is_the_hosts
+        && path.exists()
+    {
+        (answer.allowed, answer.verdict) = (false, "hidden".into());
+        answer
+            .reasons
+            .push("the host has it, but it is neither in the project nor one of your tools".into());
+        answer.remedy = Remedies::set(Key::Mounts, path.display());
+    }
     tell_of_secrets(&mut answer, &path, subject);
     // A host mount that is opened gets its owner mapped, so today's owner says nothing yet.
     let owner_matters =
@@ -130,6 +144,11 @@ pub fn remedy(target: &Path, subject: &Subject) -> Remedies {
     let Some((Step { place, .. }, rest)) = subject.step_for(target) else {
         return Remedies::default();
     };
+    if subject.settings.is_sandbox()
+        && let Some(remedy) = remedy_in_sandbox(target, place)
+    {
+        return remedy;
+    }
     // As the engine spells it, since the policy compares it with the mount's destination.
     let spelling: PathBuf = place.path.join(rest).components().collect();
     match (place.remedy.as_ref().map(|remedy| remedy.key), place.access) {
@@ -157,6 +176,20 @@ pub fn remedy(target: &Path, subject: &Subject) -> Remedies {
             place.path.display()
         )),
     }
+}
+
+/// A sandbox has no image, and its paths are the host's.
+fn remedy_in_sandbox(target: &Path, place: &Place) -> Option<Remedies> {
+    let is_the_root = place.origin == Origin::Image && place.asked == Access::Writable;
+    if !is_the_root && (place.asked != Access::ReadOnly || place.origin == Origin::Kernel) {
+        return None;
+    }
+    let existing = target.ancestors().find(|it| it.exists())?;
+    Some(if is_system_directory(existing) {
+        Remedies::advice("sandbox writes no system directory; change it on the host")
+    } else {
+        Remedies::set(Key::Mounts, format!("{}:rw", existing.display()))
+    })
 }
 
 /// Where a path within a host mount is on the host, if it exists there and involves no link.

@@ -163,6 +163,31 @@ impl Remedies {
         assignments
     }
 
+    /// These flags add to their lists, so each names only what is new.
+    fn sandbox_flags(&self, assignments: &Assignments) -> String {
+        let own_flag = |key: &Key| match key {
+            Key::AllowedDomains | Key::AllowedIps => Some("--allow"),
+            Key::HostPorts => Some("--host-port"),
+            Key::Mounts => Some("--mount"),
+            _ => None,
+        };
+        let allows = self
+            .changes
+            .keys()
+            .any(|key| own_flag(key) == Some("--allow"));
+        let mut words = Vec::new();
+        for ((key, values), assignment) in self.changes.iter().zip(&assignments.set) {
+            match own_flag(key) {
+                Some(flag) => {
+                    words.extend(values.iter().map(|it| format!("{flag} {}", shell_word(it))))
+                }
+                None if *key == Key::Network && allows => {}
+                None => words.push(format!("--set {}", shell_word(assignment))),
+            }
+        }
+        words.join(" ")
+    }
+
     /// What to do and where, as lines.
     pub fn instructions(&self, subject: &Subject) -> Vec<String> {
         let settings = &subject.settings;
@@ -179,14 +204,21 @@ impl Remedies {
         let is_annotated = keys().any(|key| subject.record.annotated.contains(&key));
 
         let mut ways: Vec<(String, Vec<String>)> = Vec::new();
-        if !assignments.set.is_empty() && (is_annotated || settings.trust_annotations) {
+        let takes_annotations = settings.trust_annotations && !settings.is_sandbox();
+        if !assignments.set.is_empty() && (is_annotated || takes_annotations) {
             ways.push((
                 "give the container".into(),
                 vec![words("--annotation", "construct.")],
             ));
         }
         if !assignments.set.is_empty() && !is_annotated {
-            ways.push(("give the runtime".into(), vec![words("--set", "")]));
+            ways.push(match settings.is_sandbox() {
+                true => (
+                    "give sandbox".into(),
+                    vec![indent(&self.sandbox_flags(&assignments))],
+                ),
+                false => ("give the runtime".into(), vec![words("--set", "")]),
+            });
         }
         if !assignments.config.is_empty() && (!is_annotated || ways.is_empty()) {
             let place = place_in_config(&settings.profile, keys());

@@ -6,7 +6,8 @@ use oci_spec::runtime::Capability;
 use super::answer::{Answer, keep};
 use super::remedy::Remedies;
 use super::{Subject, browser, call, path};
-use crate::plan::network::{Mode, Rules};
+use crate::plan::Key;
+use crate::plan::network::{Mode, Rules, entry};
 use crate::plan::seccomp::Abi;
 
 /// `chown` is the system call and `CHOWN` the capability.
@@ -49,6 +50,7 @@ fn capability(capability: Capability, subject: &Subject) -> Result<Answer> {
             _ if undoes_network => {
                 "it could undo the network rules, so no setting keeps it beside them"
             }
+            _ if settings.is_sandbox() => "sandbox runs the command as an ordinary user",
             (true, true) => "the engine grants it, and the `capabilities` setting names it",
             (true, false) => {
                 "the engine grants it, but the `capabilities` setting does not name it"
@@ -66,7 +68,7 @@ fn capability(capability: Capability, subject: &Subject) -> Result<Answer> {
         .spec
         .as_ref()
         .map(|config| config.process.user().uid());
-    if let Some(uid @ 1..) = uid {
+    if let (Some(uid @ 1..), false) = (uid, settings.is_sandbox()) {
         reasons.push(format!(
             "engines give capabilities only to root, and this runs as uid {uid}"
         ));
@@ -96,11 +98,32 @@ fn host(name: &str, subject: &Subject) -> Result<Answer> {
         ],
         ..Answer::default()
     };
+    let (target, port) = entry::target(name)?;
+    if let (true, Some(port)) = (target.is_loopback(), port)
+        && let Some(relayed) = subject
+            .plan
+            .ports
+            .of_host
+            .iter()
+            .find(|it| it.container == port)
+    {
+        answer.reasons = vec![format!(
+            "host_ports leads it to the host's port {}",
+            relayed.host
+        )];
+        return Ok(answer);
+    }
     let Some(rules) = &subject.plan.network else {
         return Ok(answer);
     };
     let found = rules.why(name)?;
     answer.reasons = vec![found.rule];
+    if let (true, Some(port)) = (target.is_loopback(), port) {
+        answer
+            .reasons
+            .push("a server on the host's loopback is not reached that way".into());
+        answer.remedy = Remedies::set(Key::HostPorts, port);
+    }
     if found.allowed {
         return Ok(answer);
     }

@@ -63,6 +63,8 @@ pub struct Confinement {
     /// Set where the kernel lets us, as the namespace may be another's.
     pub optional_sysctls: Vec<(String, String)>,
     pub network: Option<network::Rules>,
+    #[serde(default)]
+    pub ports: network::Ports,
     /// What `delete` compares to find git control files that appeared or changed.
     pub git: Option<git::GitScan>,
     pub hides_git_dir: bool,

@@ -61,6 +61,9 @@ pub struct MountPlan {
     pub unmapped_notice: Option<String>,
     /// The source is the lower layer of the ephemeral overlay.
     pub overlay: bool,
+    /// The container does without it if the kernel refuses it.
+    #[serde(default)]
+    pub is_optional: bool,
     /// Paths within the mount that can be neither renamed nor removed.
     pub pinned: Vec<PathBuf>,
 }

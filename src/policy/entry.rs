@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::Process;
 
 use super::facts::{Evidence, Host, Kind, Source};
@@ -12,7 +12,7 @@ use crate::plan::{Access, MountPlan, Origin, Place};
 use crate::spec::{Mount, items};
 
 /// An agent keeps its login there, and hooks that it runs on the host.
-const AGENT_STATE: [&str; 14] = [
+pub const AGENT_STATE: [&str; 14] = [
     ".aider",
     ".amp",
     ".claude",
@@ -103,7 +103,9 @@ impl Entry {
     ) -> Result<Self> {
         let destination = mount.destination.clone();
         let mut source = None;
+        let provided = policy.settings.provided.get(&destination).copied();
         let origin = match mount.filesystem.as_str() {
+            _ if policy.settings.system_mounts.contains(&destination) => Origin::Image,
             _ if mount.is_bind() => {
                 let mut found = host.source(&mount.source).with_context(|| {
                     format!(
@@ -127,7 +129,15 @@ impl Entry {
                         Origin::Tmpfs
                     }
                     Some("/sys" | "/sys/fs/cgroup") if is_stand_in => Origin::Kernel,
-                    _ if policy.settings.system_mounts.contains(&destination) => Origin::Image,
+                    _ if let Some(provided) = provided => {
+                        ensure!(
+                            found.path == mount.source,
+                            "{} was replaced by a link",
+                            mount.source.display()
+                        );
+                        source = Some(found);
+                        provided.origin
+                    }
                     _ => {
                         let origin = origin::of(&found, &mount.source, host);
                         // `HOME` has no say here, as the image can set it.
@@ -148,6 +158,11 @@ impl Entry {
         };
         Ok(Self {
             is_named_writable: writable.contains(&destination),
+            planned: MountPlan {
+                // An overlay of a cache, without which the cache is empty.
+                is_optional: provided.is_some() && !mount.is_bind(),
+                ..MountPlan::default()
+            },
             ..Self::plain(mount, source, origin)
         })
     }

@@ -10,7 +10,7 @@ use super::facts::{Host, Kind, Source};
 use super::project::Found;
 use super::{Policy, home, sockets};
 use crate::plan::{Access, Grant, Origin, Place, Remedy};
-use crate::settings::OtherMounts;
+use crate::settings::{OtherMounts, Provided};
 use crate::spec::Config;
 use crate::support::paths;
 
@@ -65,6 +65,21 @@ impl Judge<'_> {
     fn is_in_project(&self, path: &Path) -> bool {
         self.found
             .is_some_and(|found| path.starts_with(&found.path))
+    }
+
+    pub fn provided(&self, entry: &Entry, terms: Provided) -> Result<Place> {
+        if terms.origin == Origin::Host && !entry.is_named_writable {
+            sockets::refuse(entry, &self.config.process, self.host)?;
+        }
+        let mut place = entry.place(terms.reason).limited_to(terms.access, None);
+        if entry
+            .source
+            .as_ref()
+            .is_some_and(|it| it.kind == Kind::Socket)
+        {
+            place.grant.get_or_insert(Grant::Connect);
+        }
+        Ok(place)
     }
 
     /// Rules on a mount that is not the project. If it `has_parts`, they are mounted over it.

@@ -58,9 +58,22 @@ pub fn decide(
             .iter()
             .all(|(part, _)| part.mount.destination != entry.mount.destination)
         {
-            let place = match protections.iter().find_map(|it| it.judge(entry, policy)) {
-                Some(place) => place,
-                None => judge.whole(entry, !parts.is_empty(), policy)?,
+            let provided = policy
+                .settings
+                .provided
+                .get(&entry.mount.destination)
+                .copied();
+            let by_protection =
+                |policy: &mut Policy| protections.iter().find_map(|it| it.judge(entry, policy));
+            let place = match provided {
+                Some(provided) if provided.origin != Origin::Host => {
+                    judge.provided(entry, provided)?
+                }
+                _ => match (by_protection(policy), provided) {
+                    (Some(place), _) => place,
+                    (None, Some(provided)) => judge.provided(entry, provided)?,
+                    (None, None) => judge.whole(entry, !parts.is_empty(), policy)?,
+                },
             };
             ruled.push((entry.clone(), place));
         }

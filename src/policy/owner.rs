@@ -26,20 +26,25 @@ pub fn map(
         return;
     };
     let user = config.process.user();
-    let notice = (entry.is_project && !can_write(source, config, policy)).then(|| {
-        let remedy = if host.can_map_ids() {
-            format!("--user {}:{}", source.uid, source.gid)
-        } else {
-            "--userns=keep-id, as its owner".into()
-        };
-        format!(
-            "uid {} cannot write the project {}, which belongs to another; run with {remedy}",
-            user.uid(),
-            place.path.display()
-        )
-    });
+    // An ordinary user's sandbox can write what that user can, by any group or ACL.
+    let is_the_caller = policy.settings.is_sandbox() && !host.can_map_ids();
+    let notice =
+        (entry.is_project && !is_the_caller && !can_write(source, config, policy)).then(|| {
+            let remedy = if policy.settings.is_sandbox() {
+                "an owner other than root, or on a filesystem that can map ids".into()
+            } else if host.can_map_ids() {
+                format!("--user {}:{}", source.uid, source.gid)
+            } else {
+                "--userns=keep-id, as its owner".into()
+            };
+            format!(
+                "uid {} cannot write the project {}, which belongs to another; run with {remedy}",
+                user.uid(),
+                place.path.display()
+            )
+        });
     // Only `sandbox`, which chooses the inner user itself, may show root's files as that user's.
-    let is_mappable_owner = source.uid != 0 || !policy.settings.system_mounts.is_empty();
+    let is_mappable_owner = source.uid != 0 || policy.settings.is_sandbox();
     if source.uid == user.uid() || !is_mappable_owner || !is_wanted {
         policy.plan.notices.extend(notice);
         return;

@@ -4,6 +4,7 @@ pub mod cgroup;
 pub mod child;
 pub mod criu;
 mod hooks;
+mod job;
 mod message;
 pub mod parent;
 pub mod state;

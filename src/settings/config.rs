@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -30,6 +30,8 @@ pub struct ConfigFile {
     pub profile: Option<String>,
     settings: Layer,
     profiles: BTreeMap<String, Layer>,
+    /// The file that `--config` named.
+    pub(super) explicit: Option<PathBuf>,
 }
 
 impl Layer {
@@ -78,7 +80,9 @@ impl ConfigFile {
             };
             if let Some(file) = file.with_context(context)? {
                 let bytes = read_trusted(file).with_context(context)?;
-                return Self::parse(&bytes).with_context(context);
+                let parsed = Self::parse(&bytes).with_context(context)?;
+                let explicit = explicit.map(Path::to_owned);
+                return Ok(Self { explicit, ..parsed });
             }
         }
         Ok(Self::default())
@@ -88,7 +92,7 @@ impl ConfigFile {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let text =
             std::str::from_utf8(files::without_bom(bytes)).context("it is not UTF-8 text")?;
-        let mut table = parse_toml(text)?;
+        let mut table: toml::Table = parse_toml(text)?;
         let mut config = Self::default();
         let section = table
             .keys()
@@ -211,8 +215,8 @@ impl ConfigFile {
     }
 }
 
-fn parse_toml(text: &str) -> Result<toml::Table> {
-    text.parse().map_err(|error: toml::de::Error| {
+pub(super) fn parse_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error: toml::de::Error| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = text
             .bytes()

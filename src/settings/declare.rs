@@ -140,7 +140,7 @@ macro_rules! settings {
 
         impl Settings {
             /// What a container under the profile `off` has, as far as settings can say it.
-            pub(super) fn unconfined() -> Self {
+            pub fn unconfined() -> Self {
                 let mut settings = Self::default();
                 $(if let Some(value) = $off {
                     settings.$field = value;

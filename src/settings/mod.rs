@@ -3,6 +3,7 @@
 mod choices;
 mod config;
 mod declare;
+mod preset;
 mod resolve;
 mod table;
 mod value;
@@ -12,9 +13,10 @@ use anyhow::{Context, Result};
 use crate::plan::secrets::{MaskStyle, Options};
 use crate::plan::{Confinement, network};
 
-pub use choices::{Landlock, MapOwner, NetworkMode, OtherMounts};
+pub use choices::{Landlock, MapOwner, NetworkMode, OtherMounts, Provided};
 pub use config::{BUILTIN_PROFILES, ConfigFile, read_trusted};
 pub use declare::{Merge, Setting};
+pub use preset::{InnerSandbox, Preset};
 pub use resolve::{Choice, resolve};
 pub use table::{SETTINGS, Settings};
 pub use value::Value;
@@ -43,6 +45,10 @@ impl Settings {
     /// The entries of the list `key`, or `None` if that is no list.
     pub fn entries(&self, key: &str) -> Option<Vec<String>> {
         (Setting::named(key).ok()?.entries)(self)
+    }
+
+    pub fn is_sandbox(&self) -> bool {
+        !self.system_mounts.is_empty()
     }
 
     pub fn is_ephemeral(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{ConfigFile, NetworkMode, Setting, Settings, Value};
+use super::{ConfigFile, NetworkMode, Preset, Setting, Settings, Value};
 
 const ANNOTATION_PREFIX: &str = "construct.";
 
@@ -96,6 +96,18 @@ pub fn resolve(
         wanted = only_tighter(wanted, host)?;
     }
     refuse_idle_allow_list(&wanted, config, requests())?;
+    let chooses = |key| config.sets(key) || requests().any(|request| request.key == key);
+    wanted.has_chosen_confinement = chooses("seccomp") || chooses("landlock");
+    for name in wanted.presets.clone() {
+        let preset = Preset::named(&name, config)?;
+        preset.allow_hosts(&mut wanted);
+        if preset
+            .inner_sandbox
+            .is_some_and(|inner| inner.file.is_none())
+        {
+            Preset::allow_inner_sandbox(&mut wanted);
+        }
+    }
     Ok(Some(wanted))
 }
 

@@ -7,14 +7,16 @@
 //! - `looser`: whether a change allows more, which an untrusted annotation may not do;
 //! - `off`: its value under the profile `off`, or `None` if every value restricts.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use oci_spec::runtime::Capability;
 
-use super::choices::{Landlock, MapOwner, NetworkMode, OtherMounts};
+use super::choices::{Landlock, MapOwner, NetworkMode, OtherMounts, Provided};
 use super::declare::{Change, Merge, Setting, Stored, settings};
 use super::value::Value;
+use crate::plan::network::Port;
 use crate::plan::seccomp::ProfileName;
 
 settings! {
@@ -24,6 +26,12 @@ settings! {
         narrowed_project: Option<PathBuf>,
         /// The host's system directories, which `sandbox` mounts in place of an image.
         system_mounts: Vec<PathBuf>,
+        /// The config file, a flag or an annotation sets `seccomp` or `landlock`, so no preset may.
+        #[serde(skip)]
+        has_chosen_confinement: bool,
+        /// The other mounts that `sandbox` makes, by destination.
+        #[serde(skip)]
+        provided: BTreeMap<PathBuf, Provided>,
     }
 
     /// The directory in the container that holds the project
@@ -227,10 +235,11 @@ settings! {
         off: Some(false),
     }
 
-    /// `permissive`, `strict`, `offline`
+    /// `permissive`, `public`, `strict`, `offline`
     "network" => network: NetworkMode {
         read: |value| value.choice(&[
             ("permissive", NetworkMode::Permissive),
+            ("public", NetworkMode::Public),
             ("strict", NetworkMode::Strict),
             ("offline", NetworkMode::Offline),
         ]),
@@ -247,11 +256,11 @@ settings! {
         off: None,
     }
 
-    /// Addresses and ranges that can be reached under `strict`
+    /// Addresses and ranges that can be reached under `strict` and `public`
     "allowed_ips" => allowed_ips: Vec<String> {
         read: Value::lower_case_list,
         merge: Replace,
-        looser: |it| it.gains_entries() && both_strict(it.new_settings, it.old_settings),
+        looser: |it| it.gains_entries() && both_filter(it.new_settings, it.old_settings),
         off: None,
     }
 
@@ -269,6 +278,62 @@ settings! {
         merge: Add,
         looser: |it| it.loses_entries(),
         off: Some(Vec::new()),
+    }
+
+    /// Ports of the host's loopback that appear on the container's
+    "host_ports" => host_ports: Vec<Port> {
+        read: Value::ports,
+        merge: Add,
+        looser: |it| it.gains_entries(),
+        off: None,
+    }
+
+    /// The agents whose hosts, keys and settings are given
+    "presets" => presets: Vec<String> {
+        read: Value::lower_case_list,
+        merge: Add,
+        looser: |it| it.gains_entries(),
+        off: None,
+    }
+
+    /// For `sandbox`: further directories and files, each as `PATH` or `PATH:rw`
+    "mounts" => mounts: Vec<String> {
+        read: Value::list,
+        merge: Add,
+        looser: |it| it.gains_entries(),
+        off: None,
+    }
+
+    /// For `sandbox`: variables, each as `NAME` or `NAME=VALUE`
+    "env" => env: Vec<String> {
+        read: Value::list,
+        merge: Add,
+        looser: |it| it.gains_entries(),
+        off: None,
+    }
+
+    /// For `sandbox`: whether the project has a home that lasts
+    "keep_home" => keep_home: Option<bool> {
+        read: |value| value.boolean().map(Some),
+        merge: Replace,
+        looser: |it| it.rises(),
+        off: None,
+    }
+
+    /// For `sandbox`: ports of its loopback that appear on the host's
+    "publish" => publish: Vec<Port> {
+        read: Value::ports,
+        merge: Add,
+        looser: |it| it.gains_entries(),
+        off: None,
+    }
+
+    /// For `sandbox`: whether your SSH agent lists keys and signs for it
+    "ssh_agent" => ssh_agent: bool {
+        read: Value::boolean,
+        merge: Replace,
+        looser: |it| it.rises(),
+        off: None,
     }
 }
 
@@ -304,4 +369,10 @@ fn is_looser_seccomp(new: &ProfileName, old: &ProfileName) -> bool {
 /// Under `permissive` every address is open already, and under `offline` none is.
 fn both_strict(new: &Settings, old: &Settings) -> bool {
     new.network == NetworkMode::Strict && old.network == NetworkMode::Strict
+}
+
+fn both_filter(new: &Settings, old: &Settings) -> bool {
+    [new, old]
+        .iter()
+        .all(|it| matches!(it.network, NetworkMode::Strict | NetworkMode::Public))
 }

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::Capability;
 
+use crate::plan::network::Port;
 use crate::plan::seccomp::{self, ProfileName};
 use crate::spec::LONGEST_LIST;
 use crate::support::files;
 
 /// Each becomes a mount.
 const MOST_PATHS: usize = 1024;
+const MOST_PORTS: usize = 128;
 const MOST_DOMAINS: usize = 10_000;
 
 #[derive(Clone, Debug)]
@@ -106,6 +108,13 @@ impl Value {
         self.at_most(MOST_PATHS, "paths")?
             .iter()
             .map(|item| container_path(item))
+            .collect()
+    }
+
+    pub fn ports(&self) -> Result<Vec<Port>> {
+        self.at_most(MOST_PORTS, "ports")?
+            .iter()
+            .map(|port| port.parse())
             .collect()
     }
 

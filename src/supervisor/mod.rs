@@ -1,7 +1,9 @@
 //! The process that stays beside a container: how it starts, and how it gets its job.
 //!
 //! Its standard input is the pidfd of the container's first process, and its standard output a
-//! channel to the runtime. Today its one job is that of the network's helper.
+//! channel to the runtime. Its jobs are the network's: to filter, or to relay ports.
+
+mod confine;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -15,6 +17,8 @@ use serde::de::DeserializeOwned;
 use crate::support::channel::Channel;
 use crate::support::error;
 use crate::sys;
+
+pub use confine::confine;
 
 type Readiness = Result<(), String>;
 

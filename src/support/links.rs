@@ -44,11 +44,16 @@ impl Walk {
     /// `link` is a handle to the link that was reached. For any other file, this fails.
     pub fn follow(&mut self, link: impl AsFd) -> Result<()> {
         let target = rustix::fs::readlinkat(link, "", Vec::new())?;
+        self.follow_to(Path::new(OsStr::from_bytes(target.as_bytes())))
+    }
+
+    /// The same, for a link that has been read.
+    pub fn follow_to(&mut self, target: &Path) -> Result<()> {
         self.links += 1;
         if self.links > MOST_LINKS {
             return Err(Errno::LOOP);
         }
-        self.rest = Path::new(OsStr::from_bytes(target.as_bytes())).join(&self.rest);
+        self.rest = target.join(&self.rest);
         self.reached.pop();
         Ok(())
     }

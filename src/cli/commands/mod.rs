@@ -14,6 +14,7 @@ mod exec;
 mod explain;
 mod features;
 mod generate;
+mod homes;
 mod install;
 mod kill;
 mod list;
@@ -47,7 +48,9 @@ use crate::cli::options::Global;
 #[command(defer = true)]
 pub enum Command {
     /// Run a command in a hardened container made from this machine and the current project
-    Sandbox(sandbox::Args),
+    Sandbox(Box<sandbox::Args>),
+    /// List the homes that sandbox keeps for projects, or remove one
+    Homes(homes::Args),
     /// Create a container, which then waits for `start`
     Create(create::Args),
     /// Start a created container
@@ -115,7 +118,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, global: &Global) -> Result<ExitCode> {
         match self {
-            Self::Sandbox(args) => sandbox::run(args, global),
+            Self::Sandbox(args) => sandbox::run(*args, global),
+            Self::Homes(args) => homes::run(args),
             Self::Create(args) => create::run(args, global),
             Self::Start(args) => start::run(args, global),
             Self::Run(args) => run::run(args, global),

@@ -57,6 +57,7 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
         container,
         init,
         foreground,
+        ..
     } = criu::restore(&options, &args.restore, &plan, first, compare_settings)?;
     let Some(foreground) = foreground else {
         return Ok(ExitCode::SUCCESS);

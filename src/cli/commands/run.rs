@@ -33,11 +33,12 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     )
 }
 
-pub fn start_and_attend(created: Created, keep: bool) -> Result<ExitCode> {
+fn start_and_attend(created: Created, keep: bool) -> Result<ExitCode> {
     let Created {
         container,
         init,
         foreground,
+        ..
     } = created;
     let is_detached = foreground.is_none();
     let live = || -> Result<u8> {

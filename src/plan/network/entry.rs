@@ -102,6 +102,34 @@ impl fmt::Display for Host {
     }
 }
 
+impl Host {
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => name == "localhost",
+            Self::Address(address) => address.is_loopback(),
+        }
+    }
+}
+
+/// Where `HOST`, `HOST:PORT` or a URL leads.
+pub fn target(text: &str) -> Result<(Host, Option<u16>)> {
+    let text = text.trim();
+    let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+    let authority = match scheme {
+        "" => rest,
+        _ => rest.split(['/', '?', '#']).next().unwrap_or(rest),
+    };
+    let (host, port) = self::authority(authority.rsplit('@').next().unwrap_or(authority))
+        .with_context(|| format!("{text:?} is not a host name or an address"))?;
+    let port = port.or(match scheme {
+        "http" => Some(80),
+        "https" => Some(443),
+        "ssh" => Some(22),
+        _ => None,
+    });
+    Ok((host, port))
+}
+
 /// Splits `HOST` or `HOST:PORT`.
 pub fn authority(text: &str) -> Result<(Host, Option<u16>)> {
     let bare = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));

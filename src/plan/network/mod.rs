@@ -21,12 +21,57 @@ pub enum Mode {
     #[default]
     Offline,
     Strict,
+    /// The internet, without this machine and private ranges.
+    Public,
     Permissive,
 }
 
 impl fmt::Display for Mode {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(formatter)
+    }
+}
+
+/// A TCP port on the host's loopback, and the one on the container's that stands for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Port {
+    pub host: u16,
+    pub container: u16,
+}
+
+/// The ports that are relayed, whatever the rules say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ports {
+    /// The container's servers that the host can reach.
+    pub published: Vec<Port>,
+    /// The host's servers that the container can reach.
+    pub of_host: Vec<Port>,
+}
+
+impl std::str::FromStr for Port {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = |digits: &str| {
+            let port = digits.trim().parse::<std::num::NonZeroU16>().ok();
+            port.map(u16::from).with_context(|| {
+                format!("{text:?} is not a port; write a number from 1 to 65535, or HOST_PORT:CONTAINER_PORT")
+            })
+        };
+        let (host, container) = text.split_once(':').unwrap_or((text, text));
+        Ok(Self {
+            host: number(host)?,
+            container: number(container)?,
+        })
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if self.host == self.container {
+            return self.host.fmt(formatter);
+        }
+        write!(formatter, "{}:{}", self.host, self.container)
     }
 }
 

@@ -60,10 +60,10 @@ impl Machine {
         settings: &Settings,
         own_directories: Vec<PathBuf>,
     ) -> Result<Self> {
-        let image = if settings.system_mounts.is_empty() {
-            &spec.rootfs
-        } else {
+        let image = if settings.is_sandbox() {
             Path::new("/")
+        } else {
+            &spec.rootfs
         };
         let root = files::handle(image).with_context(|| format!("rootfs {}", image.display()))?;
         let passwd = spec

@@ -109,9 +109,13 @@ impl<'a> Rule<'a> {
             .and_then(|(index, entry)| Some((index, entry, entry.source.as_ref()?)));
         let Some((index, entry, source)) = mounted else {
             let needed = common.unwrap_or(&own).display();
+            let flag = match policy.settings.is_sandbox() {
+                true => format!("--mount {needed}:rw"),
+                false => format!("-v {needed}:{needed}"),
+            };
             policy.plan.notices.push(format!(
-            "git will not work, as the project's git directory is not mounted; add -v {needed}:{needed}"
-        ));
+                "git will not work, as the project's git directory is not mounted; add {flag}"
+            ));
             return None;
         };
         let within =

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ipnet::IpNet;
 use serde::Serialize;
 
@@ -46,26 +46,9 @@ impl Answer {
 impl Rules {
     /// Whether the container may reach `HOST`, `HOST:PORT`, an address or a URL's host.
     pub fn why(&self, host_or_address: &str) -> Result<Answer> {
-        let text = host_or_address.trim();
-        let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
-        let authority = match scheme {
-            "" => rest,
-            _ => rest.split(['/', '?', '#']).next().unwrap_or(rest),
-        };
-        let (host, port) = entry::authority(authority.rsplit('@').next().unwrap_or(authority))
-            .with_context(|| format!("{text:?} is not a host name or an address"))?;
-        let port = port.or(match scheme {
-            "http" => Some(80),
-            "https" => Some(443),
-            "ssh" => Some(22),
-            _ => None,
-        });
-        let inside = match &host {
-            Host::Name(name) => name == "localhost",
-            Host::Address(address) => address.is_loopback(),
-        };
+        let (host, port) = entry::target(host_or_address)?;
         Ok(match self.mode {
-            _ if inside => Answer::allow("loopback stays inside the container"),
+            _ if host.is_loopback() => Answer::allow("loopback stays inside the container"),
             Mode::Offline => {
                 Answer::refuse("network = offline", Some(Key::Network.to(Mode::Strict)))
             }
@@ -76,7 +59,7 @@ impl Rules {
     pub(super) fn judges_names(&self) -> bool {
         match self.mode {
             Mode::Permissive => !self.blocked_domains.is_empty(),
-            Mode::Strict => true,
+            Mode::Strict | Mode::Public => true,
             Mode::Offline => false,
         }
     }
@@ -101,6 +84,9 @@ impl Rules {
         }
         if self.mode == Mode::Permissive {
             return Answer::allow("network = permissive, and no block list names it");
+        }
+        if self.mode == Mode::Public {
+            return Answer::allow("network = public, so it is open if its address is a public one");
         }
         let mut covering = self.allowed_domains.iter().filter(|d| d.covers(name));
         let fits = |d: &&Domain| port.is_none() || d.port.is_none() || d.port == port;
@@ -135,6 +121,7 @@ impl Rules {
             (None, Some(kind)) => {
                 Answer::needs_listing(address, format!("{kind}, not in allowed_ips"))
             }
+            (None, None) if self.mode == Mode::Public => Answer::allow("network = public"),
             (None, None) => Answer::needs_listing(address, "not in allowed_ips"),
         }
     }
@@ -154,7 +141,9 @@ impl Rules {
             return refusal;
         }
         let direct = self.address(to.ip());
-        if direct.allowed || !self.name_can_open(to.ip()) {
+        let is_unlisted = self.mode == Mode::Public
+            && holder(&self.allowed_ips, to.ip().to_canonical()).is_none();
+        if (direct.allowed && !(of_host && is_unlisted)) || !self.name_can_open(to.ip()) {
             return direct;
         }
         if of_host {

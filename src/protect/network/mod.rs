@@ -3,6 +3,7 @@
 //! A firewall goes into the container's network namespace over netlink. Where names matter, it
 //! also sends DNS and TCP to a confined helper, which decides each query and each connection.
 
+mod bridge;
 mod decision;
 mod firewall;
 mod helper;
@@ -30,8 +31,8 @@ use crate::support::process::Saved;
 use firewall::Firewall;
 use helper::Job;
 
+pub use bridge::bridge;
 pub use decision::Answer;
-pub use helper::main as helper_main;
 pub use refusals::{Refusal, refusals};
 
 /// A container whose first process has its namespaces and its root, and has run no user code.
@@ -61,6 +62,30 @@ struct LastingTable {
     firewall: Firewall,
 }
 
+/// What a process beside the container is started for.
+#[derive(Serialize, Deserialize)]
+enum Work {
+    Filter(Job),
+    Bridge(bridge::Job),
+}
+
+/// The whole life of such a process.
+pub fn helper_main() -> Result<()> {
+    let run = supervisor::accept(|work, init| -> Result<Box<dyn FnOnce() -> Result<()>>> {
+        Ok(match work {
+            Work::Filter(job) => {
+                let server = helper::prepare(job, init)?;
+                Box::new(|| server.map_or(Ok(()), |server| server.run()))
+            }
+            Work::Bridge(job) => {
+                let bridge = job.prepare(init)?;
+                Box::new(|| bridge.run())
+            }
+        })
+    })?;
+    run()
+}
+
 /// Puts the rules in force. When this returns, nothing that they forbid can leave.
 pub fn enforce(rules: &Rules, target: &Target) -> Result<Enforcement> {
     apply(rules, target).with_context(|| format!("enforce network = {}", rules.mode))
@@ -87,9 +112,10 @@ fn apply(rules: &Rules, target: &Target) -> Result<Enforcement> {
     };
     let mut helper = None;
     // An ordinary user must first enter the container's user namespace, and there is no way back.
-    if job.serves() || !scope::privileged()? {
-        let pid = supervisor::start(&job, target.pidfd)?;
-        helper = job.serves().then(|| Saved::new(pid)).transpose()?;
+    let serves = job.serves();
+    if serves || !scope::privileged()? {
+        let pid = supervisor::start(&Work::Filter(job), target.pidfd)?;
+        helper = serves.then(|| Saved::new(pid)).transpose()?;
     } else {
         firewall.install_alone(rules, target.pidfd)?;
     }

@@ -84,3 +84,11 @@ pub fn privileged() -> Result<bool> {
 pub fn enter(namespace: BorrowedFd) -> Result<()> {
     setns(namespace, CloneFlags::CLONE_NEWNET).context("enter the container's network namespace")
 }
+
+/// An ordinary user gets the right to enter from the container's user namespace. There is no way back.
+pub fn gain_access(init: BorrowedFd) -> Result<()> {
+    if privileged()? {
+        return Ok(());
+    }
+    setns(init, CloneFlags::CLONE_NEWUSER).context("enter the container's user namespace")
+}

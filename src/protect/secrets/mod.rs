@@ -31,7 +31,7 @@ use values::Care;
 
 pub use crate::plan::secrets::{MaskStyle, Masker, Options};
 pub use detect::in_file;
-pub use format::Format;
+pub use format::{Format, is_key_store};
 pub use report::{Reason, Redaction, Report};
 pub use scan::{MAX_TEXT_BYTES, Scan};
 

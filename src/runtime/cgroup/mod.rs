@@ -44,6 +44,8 @@ pub struct CgroupSpec<'a> {
     pub systemd: bool,
     /// Go without a cgroup that we may not make, unless a path or a limit asks for it.
     pub rootless: bool,
+    /// Make none, so that the limits of the caller's cgroup go on applying.
+    pub is_the_callers: bool,
     pub resources: Option<&'a LinuxResources>,
     /// `linux.devices`.
     pub devices: &'a [LinuxDevice],
@@ -109,7 +111,11 @@ impl Cgroup {
         };
         let mut cgroup = Cgroup {
             version,
-            hierarchies: version.place(&path)?,
+            hierarchies: if spec.is_the_callers {
+                Vec::new()
+            } else {
+                version.place(&path)?
+            },
             unit,
             rootless: spec.rootless,
             reused: false,

@@ -76,7 +76,12 @@ fn in_order(set: CapsHashSet) -> Vec<Capability> {
 
 /// Becomes the spec's user, with exactly the spec's capabilities in all five sets.
 /// The inheritable set is never widened (CVE-2022-29162).
-pub fn assume(process: &Process, installs_filter: bool, runtime: &Channel) -> Result<()> {
+pub fn assume(
+    process: &Process,
+    installs_filter: bool,
+    is_init: bool,
+    runtime: &Channel,
+) -> Result<()> {
     let warn = |text: String| runtime.send(&Message::Warning(text), None);
     let held = caps::read(None, CapSet::Permitted)?;
     let mut permitted = named(process, LinuxCapabilities::permitted);
@@ -111,6 +116,11 @@ pub fn assume(process: &Process, installs_filter: bool, runtime: &Channel) -> Re
     if installs_filter && process.no_new_privileges() != Some(true) {
         permitted.insert(Capability::CAP_SYS_ADMIN);
         effective.insert(Capability::CAP_SYS_ADMIN);
+    }
+    // Init's memory holds the caller's environment. No process can trace or look into one that is
+    // permitted more than itself, and unlike PR_SET_DUMPABLE this leaves the runtime its way in.
+    if is_init {
+        permitted.insert(Capability::CAP_KILL);
     }
     capabilities::set(&Sets {
         permitted: &(&permitted & &held),

@@ -1,6 +1,6 @@
 //! Turns a process's rules into a Landlock domain.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
 use landlock::{
@@ -16,7 +16,7 @@ use crate::plan::{Grant, LandlockRule, ProcessPlan};
 use crate::support::files;
 
 /// Each process gets a domain of its own, so none can trace another's or look into its `/proc`.
-pub fn confine(root: &Root, plan: &ProcessPlan) -> Result<()> {
+pub fn confine(root: &Root, plan: &ProcessPlan, passed: &[OwnedFd]) -> Result<()> {
     let wanted = plan.landlock;
     let abi = ABI::from(wanted.abi);
     if !(wanted.files || wanted.abstract_sockets) {
@@ -38,7 +38,7 @@ pub fn confine(root: &Root, plan: &ProcessPlan) -> Result<()> {
     let mut ruleset = ruleset.create()?;
     if wanted.files {
         grant_places(&mut ruleset, root, &plan.landlock_rules, abi, handled)?;
-        grant_streams(&mut ruleset, abi, handled)?;
+        grant_streams(&mut ruleset, passed, abi, handled)?;
     }
     if abi >= ABI::V7 {
         // For `denials`. The kernel records nothing while audit is off.
@@ -101,10 +101,12 @@ fn grant_places(
 /// `> /dev/stdout` opens the stream's file anew, and that may lie outside the container.
 fn grant_streams(
     ruleset: &mut RulesetCreated,
+    passed: &[OwnedFd],
     abi: ABI,
     handled: BitFlags<AccessFs>,
 ) -> Result<()> {
-    for stream in [stdio::stdin(), stdio::stdout(), stdio::stderr()] {
+    let standard = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+    for stream in standard.into_iter().chain(passed.iter().map(AsFd::as_fd)) {
         let kind = files::kind(&rustix::fs::fstat(stream)?);
         if !matches!(
             kind,

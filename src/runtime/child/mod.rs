@@ -6,6 +6,7 @@ mod console;
 mod exec;
 mod first;
 mod identity;
+mod init;
 mod landlock;
 pub mod namespaces;
 pub mod network;
@@ -13,6 +14,7 @@ mod procfs;
 pub mod rootfs;
 
 use std::convert::Infallible;
+use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 
@@ -34,7 +36,7 @@ use crate::support::{error, logging};
 use crate::sys;
 
 pub use attributes::raise_hard_limits;
-pub use console::Streams;
+pub use console::{JobStreams, Streams};
 
 /// The exit status when the command could not be executed, as in runc.
 const NOT_EXECUTED: i32 = 255;
@@ -66,7 +68,6 @@ pub struct First<'a> {
     /// The runtime has work to do between the mounts and the change of root.
     pub pauses_when_mounted: bool,
     pub new_keyring: bool,
-    pub ends_with_runtime: bool,
     pub notices: &'a [String],
 }
 
@@ -103,10 +104,13 @@ impl Init<'_> {
     }
 }
 
-/// Runs in the child, and returns only with the exit status of a failure.
+/// Runs in the child. It returns an exit status after a failure, and as a sandbox's init.
 pub fn run(init: &Init, mut channel: Channel) -> i32 {
-    let Err(failure) = become_command(init, &mut channel);
-    let message = error::describe(&failure);
+    become_command(init, &mut channel).map_or_else(|failure| report(&failure, &channel), |()| 0)
+}
+
+fn report(failure: &anyhow::Error, channel: &Channel) -> i32 {
+    let message = error::describe(failure);
     if failure.is::<command::NotExecuted>() {
         // By now nobody need be listening, so the container's own stderr has to tell.
         let _ = rustix::io::write(rustix::stdio::stderr(), format!("{message}\n").as_bytes());
@@ -121,9 +125,9 @@ pub fn run(init: &Init, mut channel: Channel) -> i32 {
     1
 }
 
-fn become_command(init: &Init, runtime: &mut Channel) -> Result<Infallible> {
+fn become_command(init: &Init, runtime: &mut Channel) -> Result<()> {
     let Init { plan, own, .. } = *init;
-    let process = init.process();
+    let (process, job) = (init.process(), init.streams.job());
 
     if init.has_user_namespace() {
         identity::become_root()?;
@@ -143,9 +147,9 @@ fn become_command(init: &Init, runtime: &mut Channel) -> Result<Infallible> {
         nix::sys::prctl::set_no_new_privs().context("set no-new-privileges")?;
     }
     // Landlock forbids mounting, so the tree must be final by now.
-    landlock::confine(&root, own).context("apply Landlock")?;
+    landlock::confine(&root, own, job.map_or(&[], |job| &job.passed)).context("apply Landlock")?;
     drop(root);
-    identity::assume(process, own.filter.is_some(), runtime)?;
+    identity::assume(process, own.filter.is_some(), job.is_some(), runtime)?;
     // As the user, so that a command which the user cannot run fails `create`.
     let program = command.locate()?;
     // The filter kills such a program at its first call, which tells its user nothing.
@@ -162,19 +166,22 @@ fn become_command(init: &Init, runtime: &mut Channel) -> Result<Infallible> {
     let mut needed = vec![runtime.as_fd()];
     if let Role::First(first) = &init.role {
         needed.push(first.gate.as_fd());
-        if first.ends_with_runtime {
-            // Changing the user clears this. If the runtime is already gone, the next step fails.
-            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-        }
+    }
+    if let Some(job) = job {
+        needed.push(job.control.as_fd());
+        needed.extend(job.passed.iter().map(AsFd::as_fd));
+        // Changing the user clears this. If the runtime is already gone, the next step fails.
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    } else {
+        sys::process::exit_on(&[
+            Signal::SIGHUP,
+            Signal::SIGINT,
+            Signal::SIGQUIT,
+            Signal::SIGTERM,
+        ])?;
+        SigSet::empty().thread_set_mask()?;
     }
     sys::descriptors::close_all_from(3 + init.passed_descriptors, &needed)?;
-    sys::process::exit_on(&[
-        Signal::SIGHUP,
-        Signal::SIGINT,
-        Signal::SIGQUIT,
-        Signal::SIGTERM,
-    ])?;
-    SigSet::empty().thread_set_mask()?;
     let mut notices = record.notices.clone();
     runtime.ask(&Message::Ready(record), None)?;
 
@@ -185,7 +192,24 @@ fn become_command(init: &Init, runtime: &mut Channel) -> Result<Infallible> {
     }
     // Only now is the engine sure to be reading the container's output.
     notices.iter().for_each(|notice| logging::tell(notice));
-    attributes::apply_limits(process)?;
+    let execute = || execute(init, &command, &program, runtime);
+    match job {
+        Some(job) => init::run(&job.control, job.terminal.is_some(), || {
+            let Err(failure) = execute();
+            report(&failure, runtime)
+        }),
+        None => match execute()? {},
+    }
+}
+
+fn execute(
+    init: &Init,
+    command: &Command,
+    program: &CString,
+    runtime: &Channel,
+) -> Result<Infallible> {
+    let Init { plan, own, .. } = *init;
+    attributes::apply_limits(init.process())?;
     sys::process::default_action(Signal::SIGPIPE)?;
 
     // Last, so that a filter can never block our own set-up.
@@ -212,7 +236,7 @@ fn become_command(init: &Init, runtime: &mut Channel) -> Result<Infallible> {
             setting,
         )?;
     }
-    command.execute(&program)
+    command.execute(program)
 }
 
 /// The state for hooks that run in the container, with the pid as they see it.

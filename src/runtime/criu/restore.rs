@@ -184,7 +184,7 @@ impl Restorer<'_> {
 
     fn start_criu(&mut self, namespaces: Vec<OwnedFd>) -> Result<(Criu, Directories)> {
         let streams = match &mut self.streams {
-            Streams::Inherited => [(); 3].map(|()| Stdio::inherit()),
+            Streams::Inherited | Streams::Job(_) => [(); 3].map(|()| Stdio::inherit()),
             Streams::Terminal(_) => [(); 3].map(|()| Stdio::null()),
             Streams::Pipes(ends) => {
                 std::mem::take(ends).map(|end| end.map_or(Stdio::null(), Into::into))

@@ -7,6 +7,7 @@ use libcontainer::process::intel_rdt::setup_intel_rdt;
 use nix::unistd::Pid;
 use oci_spec::runtime::{ContainerState, LinuxNamespaceType as Kind, LinuxSeccomp};
 
+use super::Job;
 use super::{Attachment, Foreground, destroy, notify};
 use crate::plan::{Plan, ProcessPlan};
 use crate::runtime::cgroup::{Cgroup, CgroupSpec, Starting};
@@ -27,7 +28,7 @@ pub struct CreateOptions<'a> {
     pub rootless_cgroup: bool,
     pub no_pivot: bool,
     pub no_new_keyring: bool,
-    /// No engine stands behind the container: nothing else would end it or connect its network.
+    /// No engine stands behind the container, and its command is a job of the caller's.
     pub is_sandbox: bool,
 }
 
@@ -36,6 +37,8 @@ pub struct Created {
     pub container: Container,
     pub init: Running,
     pub foreground: Option<Foreground>,
+    /// A sandbox has this in place of the other.
+    pub job: Option<Job>,
 }
 
 /// A container that has its id and its directory, and no process yet.
@@ -55,7 +58,13 @@ pub fn launch(
     fill: impl FnOnce(Launch, Streams) -> Result<Running>,
 ) -> Result<Created> {
     plan.confinement.apparmor.map_or(Ok(()), StandIn::load)?;
-    let (streams, mut foreground) = options.attachment.streams(&first.process, options.detach)?;
+    let (streams, mut foreground, job) = if options.is_sandbox {
+        let (streams, job) = Job::prepare(plan)?;
+        (streams, None, Some(job))
+    } else {
+        let (streams, foreground) = options.attachment.streams(&first.process, options.detach)?;
+        (streams, foreground, None)
+    };
     let state = initial_state(options.id, plan, &first, &streams);
     let mut container = Container::create(&options.root, state)?;
     let filled = notify::prepare(&container, plan, &mut first.process).and_then(|()| {
@@ -76,6 +85,7 @@ pub fn launch(
             container,
             init,
             foreground,
+            job,
         }),
         Err(failure) => Err(abandon(container, failure)),
     }
@@ -110,7 +120,8 @@ impl<'a> Launch<'a> {
             id: options.id,
             cgroups_path: spec.linux.cgroups_path().as_deref(),
             systemd: options.systemd_cgroup,
-            rootless: options.rootless_cgroup,
+            rootless: options.rootless_cgroup || options.is_sandbox,
+            is_the_callers: options.is_sandbox,
             resources: spec.linux.resources().as_ref(),
             devices: items(spec.linux.devices()),
             annotations: Some(&spec.annotations),

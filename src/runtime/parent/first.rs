@@ -86,6 +86,8 @@ impl Launch<'_> {
         };
 
         self.container.state.network = self.enforce_network(&child.process)?;
+        let (ports, namespace) = (&plan.confinement.ports, plan.spec.namespace(Kind::Network));
+        network::bridge(ports, child.process.pidfd.as_fd(), namespace)?;
         self.container.save()?;
         self.options
             .attachment
@@ -143,7 +145,6 @@ impl Launch<'_> {
                 || hooks.iter().any(|hooks| !items(hooks).is_empty())
                 || spec.linux.net_devices().is_some(),
             new_keyring: !self.options.no_new_keyring,
-            ends_with_runtime: self.options.is_sandbox,
             notices: &notices,
         };
         let init = Init {

@@ -162,7 +162,7 @@ fn raw_mode() -> Option<RawMode> {
 }
 
 /// Not `io::copy`: its `splice` would hold the pipe's lock while it waits for input.
-fn feed(mut to: File, is_terminal: bool) -> io::Result<()> {
+pub(super) fn feed(mut to: File, is_terminal: bool) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(BUFFER);
     loop {
         match read_when_ready(stdio::stdin(), &mut buffer)? {
@@ -213,7 +213,7 @@ fn read_when_ready<'a>(from: BorrowedFd, buffer: &'a mut Vec<u8>) -> io::Result<
 }
 
 /// The caller's streams may be non-blocking, as Node.js leaves them.
-fn when_ready(
+pub(super) fn when_ready(
     stream: BorrowedFd,
     ready: PollFlags,
     mut transfer: impl FnMut() -> rustix::io::Result<usize>,

@@ -7,6 +7,7 @@ mod exec;
 mod first;
 mod foreground;
 mod idmap;
+mod job;
 mod net_devices;
 pub mod notify;
 pub mod seal;
@@ -31,6 +32,7 @@ pub use destroy::{destroy, kill_all, lock_and_destroy};
 pub use exec::{ExecOptions, exec};
 pub use first::create;
 pub use foreground::Foreground;
+pub use job::Job;
 pub use start::{run_poststart_hooks, start};
 
 // How a process is tied to its caller.

@@ -53,7 +53,7 @@ impl Firewall {
         let blocked = ranges(&mut batch, "blocked", &rules.blocked_ips);
         let open_resolvers = ranges(&mut batch, "resolvers", &endpoints.open_resolvers);
         let lists = match rules.mode {
-            Mode::Strict => {
+            Mode::Strict | Mode::Public => {
                 for family in Family::BOTH {
                     batch.growing_set("resolved", family, MAX_RESOLVED, RESOLVED_LIFETIME);
                 }
@@ -125,7 +125,7 @@ impl Firewall {
     }
 
     fn redirect(&self, batch: &mut Batch, rules: &Rules, lists: &Lists, endpoints: &Endpoints) {
-        let ports = rules.watched_ports();
+        let (ports, is_public) = (rules.watched_ports(), rules.mode == Mode::Public);
         let to_helper = |rule: Rule, endpoints: &[SocketAddr]| -> Vec<Rule> {
             let to = |endpoint: &SocketAddr| {
                 rule.clone()
@@ -151,6 +151,7 @@ impl Firewall {
         rules.extend(dns(when()));
         rules.extend(lists.blocked.iter().cloned().map(Rule::accept));
         let relayed = match &lists.allowed {
+            _ if is_public => vec![when()],
             Some(allowed) => {
                 let resolved = Family::BOTH.map(|family| when().destination_in("resolved", family));
                 [allowed, &resolved[..]].concat()

@@ -104,7 +104,7 @@ impl Judge {
     }
 
     pub fn connection(&self, to: SocketAddr) -> Answer {
-        let nearby = self.rules.mode == Mode::Strict && self.is_nearby(to.ip());
+        let nearby = self.rules.mode != Mode::Permissive && self.is_nearby(to.ip());
         let resolved = lock(&self.resolved);
         let entry = resolved
             .get(&to.ip())

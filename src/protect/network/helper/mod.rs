@@ -1,6 +1,5 @@
 //! The helper: a process outside the container that answers its DNS and relays its TCP.
 
-mod confine;
 mod direction;
 mod dns;
 mod inward;
@@ -19,7 +18,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use nix::sched::{CloneFlags, setns};
+use nix::sched::CloneFlags;
 use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::Mark;
 use rustix::io::Errno;
@@ -53,10 +52,6 @@ impl Job {
     }
 }
 
-pub fn main() -> Result<()> {
-    supervisor::accept(prepare)?.map_or(Ok(()), Server::run)
-}
-
 /// The sockets in the container's namespace.
 struct Sockets {
     tcp: Vec<TcpListener>,
@@ -66,11 +61,9 @@ struct Sockets {
     netfilter: Socket,
 }
 
-fn prepare(job: Job, init: OwnedFd) -> Result<Option<Server>> {
+pub fn prepare(job: Job, init: OwnedFd) -> Result<Option<Server>> {
     let firewall = job.firewall;
-    if !scope::privileged()? {
-        setns(&init, CloneFlags::CLONE_NEWUSER).context("enter the container's user namespace")?;
-    }
+    scope::gain_access(init.as_fd())?;
     if !job.serves() {
         return firewall
             .install_alone(&job.rules, init.as_fd())
@@ -122,7 +115,7 @@ fn prepare(job: Job, init: OwnedFd) -> Result<Option<Server>> {
         sockets.dns,
         sockets.netfilter,
     )?;
-    confine::confine(&firewall).context("confine the network helper")?;
+    supervisor::confine(firewall.covers_helper()).context("confine the network helper")?;
     Ok(Some(server))
 }
 

@@ -87,9 +87,10 @@ impl<'a> Rootfs<'a> {
                     if !ignores_network(mount) {
                         enter_network.take().map_or(Ok(()), |enter| enter())?;
                     }
-                    rootfs
-                        .mount(mount, planned, place)
-                        .with_context(|| describe(mount))?
+                    match rootfs.mount(mount, planned, place) {
+                        Err(_) if planned.is_optional => Outcome::Skipped,
+                        mounted => mounted.with_context(|| describe(mount))?,
+                    }
                 }
                 Action::Protect => guard::protect(rootfs.latest.as_ref(), &place.path)?,
                 _ => break,

@@ -14,7 +14,6 @@ use seccompiler::{
     SeccompRule,
 };
 
-use crate::protect::network::firewall::Firewall;
 use crate::support::capabilities::{self, Sets};
 
 const NOBODY: u32 = 65_534;
@@ -57,7 +56,7 @@ const CALLS: &[libc::c_long] = &[
     libc::SYS_write,
 ];
 
-pub fn confine(firewall: &Firewall) -> Result<()> {
+pub fn confine(marks_sockets: bool) -> Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
     std::env::set_current_dir("/")?;
@@ -65,7 +64,7 @@ pub fn confine(firewall: &Firewall) -> Result<()> {
 
     // Marking a socket takes NET_RAW. The filter below withholds the raw sockets that it also gives.
     let (mut kept, none) = (CapsHashSet::new(), CapsHashSet::new());
-    if firewall.covers_helper() {
+    if marks_sockets {
         kept.insert(Capability::CAP_NET_RAW);
     }
     capabilities::limit_bounding_set(&kept)?;
