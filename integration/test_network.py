@@ -339,3 +339,27 @@ def test_refusals_are_reported_with_their_remedies(docker):
     for text in (denials, ask("report", short_id)):
         assert [remedy for remedy in remedies if remedy not in text] == []
         assert "other.test.corp.test" not in text
+
+
+PUBLIC_OPENS = ["loopback", "http", "tls", "other-name", "direct", "server-speaks-first", "bulk-and-half-close"]
+PUBLIC_CLOSES = ["private", "private-by-name", "host", "host-by-name", "direct-udp"]
+
+
+@pytest.mark.parametrize("where", ["docker", "sandbox"])
+def test_public_is_the_internet_without_this_machine_and_private_ranges(docker, project, where):
+    probe = through(docker) if where == "docker" else in_sandbox(project, OWNER)
+    names = PUBLIC_OPENS + PUBLIC_CLOSES
+    reached = lambda settings: [name for name, outcome in probe(settings, names).items() if outcome == "ok"]
+    assert reached([]) == names
+    assert reached(["network=public"]) == PUBLIC_OPENS
+    assert reached(["network=public", f"allowed_ips={PRIVATE}"]) == PUBLIC_OPENS + ["private", "private-by-name"]
+
+
+def test_allow_opens_one_host_and_a_refusal_names_its_flag(desk):
+    fetch = lambda host, *flags: desk.run(f"curl -sS -m 10 -o /dev/null http://{host}/", *flags, check=False)
+    assert fetch("allowed.test").code != 0
+    assert fetch("allowed.test", "--allow", "https://Allowed.test/path").code == 0
+    refused = fetch("other.test", "--allow", "allowed.test")
+    assert refused.code != 0 and refused.err.endswith("--allow other.test")
+    assert fetch("other.test", "--network", "public").code == 0
+    assert "--host-port 80" in fetch("x", "--allow", "localhost:80").err

@@ -12,6 +12,7 @@ from lab.bundle import Bundle
 from lab.engines import Engine
 from lab.host import User
 from lab.project import Project
+from lab.sandbox import Desk
 
 # Functions, so that each engine starts when a test first asks for it.
 Engines = dict[str, Callable[[], Engine]]
@@ -83,3 +84,8 @@ def make_bundle(workdir: Path) -> Iterator[Callable[..., Bundle]]:
 @pytest.fixture
 def bundle(make_bundle: Callable[..., Bundle]) -> Bundle:
     return make_bundle()
+
+
+@pytest.fixture
+def desk(workdir: Path) -> Desk:
+    return Desk(workdir)

@@ -3,6 +3,7 @@
 import os
 import select
 import subprocess
+import termios
 import time
 
 from lab.host import ROOT, Command, User, Word, words
@@ -19,8 +20,18 @@ class Terminal:
         )  # fmt: skip
         os.close(slave)
 
+    def press(self, keys: str) -> None:
+        os.write(self._master, keys.encode())
+
     def send(self, line: str) -> None:
-        os.write(self._master, line.encode() + b"\n")
+        self.press(line + "\n")
+
+    def resize(self, rows: int, columns: int) -> None:
+        termios.tcsetwinsize(self._master, (rows, columns))
+
+    def hang_up(self) -> None:
+        os.close(self._master)
+        self._process.wait(30)
 
     def expect(self, text: str, timeout: float = 60) -> None:
         deadline = time.monotonic() + timeout
