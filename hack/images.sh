@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Recipes for `cached`: the root file systems that the tests run, and their Python.
+# Recipes for `cached`: the root file systems and coding agents that the tests run, and their Python.
 
 build_busybox() {
     local root=$1/rootfs applet
@@ -41,4 +41,22 @@ build_debian() {
 build_venv() {
     /usr/bin/python3 -m venv "$1"
     "$1/bin/pip" install --quiet --disable-pip-version-check 'pytest>=8,<10' 'pytest-timeout>=2,<3' 'mypy>=1.11,<3'
+}
+
+# An npm prefix that belongs to the lab's ordinary user, in whose home the tests mount it.
+build_claude() {
+    npm install --silent --no-audit --no-fund --global --prefix "$1/prefix" \
+        --allow-scripts=@anthropic-ai/claude-code @anthropic-ai/claude-code@2.1.358
+    chmod -R go=u,go-w "$1"
+    as_root chown -hR 4242:4242 "$1/prefix"
+}
+
+# The other agents, laid out as one of nvm's versions, which has its own Node.js.
+build_agents() {
+    (($(node -p 'parseInt(process.versions.node)') >= 20)) || die "Gemini CLI needs Node.js 20 or later on PATH"
+    npm install --silent --no-audit --no-fund --global --prefix "$1/prefix" --allow-scripts=opencode-ai \
+        @openai/codex@0.177.4 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
+    install "$(node -p process.execPath)" "$1/prefix/bin/node"
+    chmod -R go=u,go-w "$1"
+    as_root chown -hR 4242:4242 "$1/prefix"
 }
