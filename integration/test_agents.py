@@ -199,6 +199,7 @@ class Opencode(Agent):
     name, login = "opencode", ".local/share/opencode/auth.json"
     host, key = "api.anthropic.com", "ANTHROPIC_API_KEY"
     leaves = (".git/opencode",)
+    # Without --auto it refuses a path outside the project by itself, which would show nothing about the sandbox.
     start = ["run", "--auto", "--model", "anthropic/claude-sonnet-4-5"]
     resume = [*start, "--continue"]
 
