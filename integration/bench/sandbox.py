@@ -24,10 +24,10 @@ def furnish(name: str, files: int) -> Path:
     home.write(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n")
     Project(home / "project").git_init()
     for number in range(files):
-        directory = home / f"{['.cache', '.local/share', 'documents', '.nvm/versions/node/v22/lib'][number % 4]}/{number // 400}"
+        crowd = home / f"{['.cache', '.local/share', 'documents', '.nvm/versions/node/v22/lib'][number % 4]}/{number // 400}"
         if number % 400 < 4:
-            home.mkdir(str(directory.relative_to(home)))
-        (directory / str(number)).touch()
+            home.mkdir(str(crowd.relative_to(home)))
+        (crowd / str(number)).touch()
     return home.path
 
 

@@ -25,7 +25,8 @@ class Desk:
         self.path[:0] = [str(self.home / directory) for directory in directories]
 
     def host(self, command: Command, **how: Any) -> Result:
-        how = {"user": OWNER, "cwd": self.project} | how
+        how.setdefault("user", OWNER)
+        how.setdefault("cwd", self.project)
         return execute(command, env=self.env | {"PATH": ":".join(self.path)}, **how)
 
     def cli(self, *args: Word, **how: Any) -> Result:

@@ -1,5 +1,6 @@
 //! What one agent needs. A preset has the name of the agent's program.
 
+use std::collections::BTreeMap;
 use std::path::{Component, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +31,8 @@ const BUILTIN: [(&str, &str); 5] = [
 pub struct Preset {
     pub title: String,
     pub hosts: Vec<String>,
+    /// It asks for these and works without them, so their refusal is not mentioned.
+    pub needless_hosts: Vec<String>,
     /// The variables that hold its credentials.
     pub keys: Vec<String>,
     /// The variables that hold the URL of another server, which is then allowed too.
@@ -38,6 +41,8 @@ pub struct Preset {
     pub env: Vec<String>,
     /// What is copied from the user's home.
     pub seed: Vec<PathBuf>,
+    /// For each file of JSON that also holds what must not be copied, the members that are.
+    pub seed_members: BTreeMap<PathBuf, Vec<String>>,
     pub inner_sandbox: Option<InnerSandbox>,
 }
 
@@ -110,7 +115,12 @@ impl Preset {
             Domain::parse(host).with_context(|| format!("hosts: {host:?}"))?;
         }
         let file = preset.inner_sandbox.iter().flat_map(|inner| &inner.file);
-        for path in preset.seed.iter().chain(file) {
+        for path in preset
+            .seed
+            .iter()
+            .chain(preset.seed_members.keys())
+            .chain(file)
+        {
             ensure!(
                 path.file_name().is_some()
                     && !path.starts_with("~")

@@ -316,7 +316,7 @@ settings! {
     "keep_home" => keep_home: Option<bool> {
         read: |value| value.boolean().map(Some),
         merge: Replace,
-        looser: |it| it.rises(),
+        looser: |it| *it.new == Some(true) && *it.old != Some(true),
         off: None,
     }
 

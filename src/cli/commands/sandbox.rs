@@ -126,7 +126,8 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     };
     let conclusion = attend(job, &mut sandbox);
 
-    let refused = refusals(&report::refusal_log(&container.directory)).unwrap_or_default();
+    let mut refused = refusals(&report::refusal_log(&container.directory)).unwrap_or_default();
+    refused.retain(|refusal| !sandbox.needless_hosts.contains(&refusal.what));
     let overlay = container.state.overlay.clone();
     let destroyed = parent::lock_and_destroy(container);
     drop(sandbox);

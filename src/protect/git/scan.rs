@@ -109,8 +109,14 @@ pub fn changed_control_files(
     }
     let after = scan(&before.boundary, &starts, &before.hooks)?;
     let is_new = |path: &str| {
+        // An agent's own bubblewrap leaves this file behind as an empty mount point.
+        let is_harmless = |stat: &Stat| {
+            path.ends_with("/config.worktree")
+                && files::kind(stat) == FileType::RegularFile
+                && stat.st_size == 0
+        };
         tree.open(Path::new(path))
-            .is_some_and(|(_, stat)| changed_at(&stat) >= since)
+            .is_some_and(|(_, stat)| changed_at(&stat) >= since && !is_harmless(&stat))
     };
     let changed =
         after

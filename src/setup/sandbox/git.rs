@@ -1,7 +1,9 @@
 //! The part of the user's git config that says who commits, and what.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Output};
+use std::thread::{self, JoinHandle};
 
 use super::user::User;
 use super::view::View;
@@ -29,7 +31,7 @@ const DIRECTORY: &str = ".config/git";
 
 /// Git itself reads the config, since only it knows which conditional includes apply to the project.
 pub struct Reading {
-    git: Option<Child>,
+    git: Option<JoinHandle<io::Result<Output>>>,
     directory: PathBuf,
 }
 
@@ -42,13 +44,9 @@ impl Reading {
         let has_config =
             std::env::var_os("GIT_CONFIG_GLOBAL").is_some() || configs.iter().any(|it| it.exists());
         let start = |git| {
-            Command::new(git)
-                .args(["config", "--list", "--null", "--show-scope"])
-                .stdin(Stdio::null())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null())
-                .spawn()
-                .ok()
+            let mut command = Command::new(git);
+            command.args(["config", "--list", "--null", "--show-scope"]);
+            thread::Builder::new().spawn(move || command.output()).ok()
         };
         let git = has_config.then(git).flatten().and_then(start);
         Self { git, directory }
@@ -56,7 +54,7 @@ impl Reading {
 
     /// The files for the sandbox's home. They leave its ~/.gitconfig free for its own use.
     pub fn finish(self, view: &mut View, user: &User) -> Vec<(PathBuf, Vec<u8>)> {
-        let output = self.git.and_then(|git| git.wait_with_output().ok());
+        let output = self.git.and_then(|git| git.join().ok()?.ok());
         if output.as_ref().is_some_and(|it| !it.status.success()) {
             logging::tell(
                 "git cannot read its config, so yours does not apply; `git config --list` says why",

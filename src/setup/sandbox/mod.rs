@@ -38,7 +38,7 @@ use crate::policy::facts::Source;
 use crate::policy::host::Machine;
 use crate::settings::{ConfigFile, MapOwner, OtherMounts, Preset, Provided, Settings};
 use crate::spec::Config;
-use crate::support::{files, logging};
+use crate::support::{error, files, logging};
 use bundle::Bundle;
 use environment::Environment;
 use home::Home;
@@ -73,6 +73,7 @@ pub struct Sandbox {
     bundle: Bundle,
     ssh_agent: Option<SshAgent>,
     _kept_home: Option<File>,
+    pub needless_hosts: Vec<String>,
 }
 
 struct Builder<'a> {
@@ -145,7 +146,10 @@ impl Sandbox {
             "noNewPrivileges": true,
         });
         let Builder { view, settings, .. } = builder;
-        view.trust.remember()?;
+        // As with the report, a data directory that cannot be written does not stop the work.
+        view.trust
+            .remember()
+            .unwrap_or_else(|failure| log::warn!("{}", error::describe(&failure)));
         let draft = Draft {
             view: &view,
             bundle: &bundle,
@@ -162,6 +166,10 @@ impl Sandbox {
                 bundle,
                 ssh_agent,
                 _kept_home: kept_home,
+                needless_hosts: presets
+                    .into_iter()
+                    .flat_map(|it| it.needless_hosts)
+                    .collect(),
             },
             config,
         ))
@@ -427,6 +435,9 @@ impl Builder<'_> {
                     inner_sandbox: inner,
                 };
                 preset.seed.iter().try_for_each(|path| seeder.copy(path))?;
+                for (path, names) in &preset.seed_members {
+                    seeder.copy_members(path, names)?;
+                }
             }
         }
         Draft {

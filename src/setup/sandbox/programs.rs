@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
 
 use super::toolchains::{add_installation, is_installation, suggests_a_secret};
 use super::view::{Reached, TOOL, View};
@@ -191,9 +192,10 @@ impl Programs<'_> {
     /// Shows a script's interpreter, and the programs that a short wrapper names by their whole path.
     fn add_named_by(&mut self, script: &Path, size: u64) {
         let mut start = [0; WRAPPER];
-        let read = files::open_without_waiting(script)
-            .ok()
-            .and_then(|mut file| file.read(&mut start).ok());
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let read = rustix::fs::open(script, flags, Mode::empty())
+            .and_then(|file| rustix::io::read(file, &mut start))
+            .ok();
         let Some(text) = read.and_then(|length| start[..length].strip_prefix(b"#!")) else {
             return;
         };

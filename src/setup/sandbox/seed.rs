@@ -15,7 +15,7 @@ use crate::settings::InnerSandbox;
 use crate::support::{files, logging};
 
 const MOST_ENTRIES: usize = 5_000;
-const LARGEST_FILE: u64 = 4 << 20;
+const LARGEST_FILE: u64 = 16 << 20;
 
 pub struct Seeder<'a> {
     pub view: &'a mut View,
@@ -79,6 +79,21 @@ impl Seeder<'_> {
                 }
                 _ => {}
             }
+        }
+        Ok(())
+    }
+
+    /// The agent rewrites such a file all the time, so it is copied only once.
+    pub fn copy_members(&mut self, path: &Path, names: &[String]) -> Result<()> {
+        if self.home.find(path).is_some() {
+            return Ok(());
+        }
+        let source = self.view.reach(&self.home.user.home.join(path));
+        if let Some(Value::Object(mut members)) = source.and_then(|it| parse_json(&read(&it.path)?))
+        {
+            members.retain(|name, _| names.contains(name));
+            self.home
+                .write(path, &serde_json::to_vec(&members)?, 0o600)?;
         }
         Ok(())
     }

@@ -170,8 +170,10 @@ pub fn is_installation(directory: &Path) -> bool {
         "lib/modules",
     ];
     let has = |mark: &&str| fs::symlink_metadata(directory.join(mark)).is_ok();
-    // A prefix such as ~/.local can hold one of these among much else.
-    marks.iter().any(has) && !directory.ends_with(".local") && !has(&".local") && !has(&".ssh")
+    // A home, ~/.local or a project can hold one of these among much else.
+    marks.iter().any(has)
+        && !directory.ends_with(".local")
+        && ![".local", ".ssh", ".git"].iter().any(has)
 }
 
 pub fn add_installation(view: &mut View, root: &Reached) {

@@ -100,7 +100,7 @@ fn freedoms(settings: &Settings, values: &[String]) -> Vec<String> {
         let reaches = match settings.network {
             NetworkMode::Offline => false,
             NetworkMode::Strict => allowed && !blocked,
-            NetworkMode::Permissive => !blocked,
+            NetworkMode::Public | NetworkMode::Permissive => !blocked,
         };
         let sees = !settings.hidden.iter().any(|path| path == Path::new(value));
         let acts = [

@@ -9,6 +9,7 @@ use super::*;
 fn rules(devices: Value) -> Result<DeviceRules> {
     let resources: LinuxResources = serde_json::from_value(json!({"devices": devices}))?;
     DeviceRules::new(&CgroupSpec {
+        is_the_callers: false,
         id: "test",
         cgroups_path: None,
         systemd: false,

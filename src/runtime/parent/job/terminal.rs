@@ -50,6 +50,14 @@ fn is_ready(file: impl AsFd) -> PollFlags {
     watched[0].revents()
 }
 
+fn is_read_by_line(terminal: impl AsFd) -> bool {
+    let modes = termios::tcgetattr(terminal);
+    modes.is_ok_and(|it| {
+        it.local_modes
+            .contains(LocalModes::ICANON | LocalModes::ECHO)
+    })
+}
+
 impl Terminal {
     pub fn of_caller() -> Result<Option<Self>> {
         let [input, output, errors] = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
@@ -69,12 +77,14 @@ impl Terminal {
         };
         let kind = files::kind(&rustix::fs::fstat(output)?);
         let is_in_a_pipeline = matches!(kind, FileType::Fifo | FileType::Socket);
+        // Another program may have the keyboard already, or the next command may have been typed.
+        let is_free = is_read_by_line(&keyboard) && is_ready(&keyboard).is_empty();
         Ok(Some(Self {
             streams: [input, output, errors].map(termios::isatty),
             keyboard,
             screen,
             master: None,
-            wants_keyboard: termios::isatty(input) && !is_in_a_pipeline,
+            wants_keyboard: termios::isatty(input) && !is_in_a_pipeline && is_free,
             saved: None,
             typed: Vec::new(),
             last_key: None,
@@ -87,7 +97,7 @@ impl Terminal {
         let mut modes = termios::tcgetattr(&master)?;
         modes.output_modes |= OutputModes::ONLCR;
         // Otherwise its modes may be those of a shell's line editor, or of a pager.
-        if self.wants_keyboard && self.is_ours() {
+        if self.is_ours() && is_read_by_line(&self.keyboard) {
             modes = termios::tcgetattr(&self.keyboard)?;
         }
         termios::tcsetattr(&master, OptionalActions::Now, &modes)?;
@@ -144,7 +154,11 @@ impl Terminal {
     pub fn suspend(&mut self) -> bool {
         self.drain();
         let saved = self.saved.take();
-        if let (Some(modes), true) = (&saved, self.is_ours()) {
+        // If it is no longer raw, somebody else has put it back, to older modes than we saw.
+        if let Some(modes) = &saved
+            && self.is_ours()
+            && !is_read_by_line(&self.keyboard)
+        {
             let _ = termios::tcsetattr(&self.keyboard, OptionalActions::Drain, modes);
         }
         saved.is_some()
@@ -216,15 +230,8 @@ impl Terminal {
             Some((due, _)) if Instant::now() < due => return Progress::Relayed,
             other => other.is_some_and(|(_, was_waiting)| was_waiting),
         };
-        let by_line = |modes: Termios| {
-            modes
-                .local_modes
-                .contains(LocalModes::ICANON | LocalModes::ECHO)
-        };
-        let is_waiting = has_input
-            && self.streams[0]
-            && self.is_ours()
-            && termios::tcgetattr(&self.keyboard).is_ok_and(by_line);
+        let is_waiting =
+            has_input && self.streams[0] && self.is_ours() && is_read_by_line(&self.keyboard);
         if was_waiting && is_waiting {
             (self.wants_keyboard, self.next_look) = (true, None);
             return Progress::TookKeyboard;
