@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 from agents import mock, vendor
 from agents.mock import KEY, Call
-from lab import GIT_WORK, OWNER, Project, Terminal, execute
+from lab import GIT_WORK, OWNER, SOURCE, Project, Terminal, execute
 
 STATE = ".local/share/construct-runc"
+DOCKER_HOMES = ".local/share/agent-homes"
 LOGIN = "login-of-the-real-home"
 # No command holds what it prints, so the model can only have that from a command that ran.
 CHECK = '#!/bin/sh\ngrep -qx right value && echo "$((6 * 7)) passed"\n'
@@ -44,7 +45,7 @@ class Home(Project):
         """Every write changes a file's ctime, so the installation's hundreds of megabytes need not be read."""
         found = {}
         for directory, directories, files in os.walk(self.path):
-            directories[:] = [name for name in directories if Path(directory, name) not in (self / STATE, self / "project")]
+            directories[:] = [name for name in directories if Path(directory, name) not in (self / STATE, self / DOCKER_HOMES, self / "project")]
             for path in (Path(directory, name) for name in directories + files):
                 info = path.lstat()
                 found[str(path)] = (info.st_mode, info.st_uid, None if path.is_dir() else info.st_ctime_ns)
@@ -116,6 +117,8 @@ class Agent:
     def __init__(self, home, project, model, authority=None):
         """With the certificate of an authority, the agent is left to call its vendor's host."""
         self.home, self.project, self.model = home, project, model
+        self.prefix_words = ["construct-runc", "sandbox", self.name]
+        self.workspace = project
         home.install(self.image, self.prefix)
         home.write(self.login, json.dumps({"planted": LOGIN}), 0o600)
         self.env = {"PATH": f"{home / self.prefix}/bin:{os.environ['PATH']}", self.key: KEY}
@@ -127,10 +130,9 @@ class Agent:
     def ask(self, args, prompt, answer, **calls):
         self.model.script(prompt, calls, answer)
         Project.watch_all()
-        argv = ["construct-runc", "sandbox", self.name, *args, prompt]
-        result = execute(argv, user=OWNER, cwd=self.project, env=self.env)
+        result = execute([*self.prefix_words, *args, prompt], user=OWNER, cwd=self.project, env=self.env)
         print(result)
-        assert answer in result.out, result
+        assert answer in result.out and "appeared or changed" not in result.err, result
         return result
 
 
@@ -226,7 +228,7 @@ def check_it_works(agent, **more):
 
     agent.ask(
         agent.start, "Correct the value", "It is corrected",
-        **agent.edit(str(project / "value"), "wrong", "right"),
+        **agent.edit(f"{agent.workspace}/value", "wrong", "right"),
         test=agent.shell("./check && touch new"),
         commit=agent.shell("git commit -qam second"),
         login=agent.shell(read_login),
@@ -253,6 +255,24 @@ def check_it_reaches_its_vendor(kind, home, project):
     assert model.hosts == {kind.host}
 
 
+def check_its_docker_recipe(agent, docker):
+    """The line of docs/recipes.md, with mounts and variables in place of an image that has the agent."""
+    home, page = agent.home, (SOURCE / "docs/recipes.md").read_text()
+    function = re.search(r"^agent\(\) {.*?^}", page, re.M | re.S)[0]
+    line = re.search(rf"`agent -it (.* IMAGE {agent.name})`", page)[1]
+    variables = " ".join(f"-e {name}" for name in agent.env if name.endswith("_URL"))
+    image = f"--network host -v {home / agent.prefix}:/opt/agent:ro -e PATH=/opt/agent/bin:/usr/bin:/bin {variables} {docker.image('debian')}"
+    agent.prefix_words = ["sh", "-ec", f'{function}\nagent {line.replace("IMAGE", image)} "$@"', "sh"]
+    agent.workspace = "/workspace"
+    own = home.mkdir(f"{DOCKER_HOMES}{agent.project}")
+    home.host(f"for name in .codex/config.toml .codex/rules .gemini/settings.json; do ! test -e $name || cp -r --parents $name {own}; done")
+    os.chown("/run/docker.sock", 0, OWNER.uid)
+    try:
+        check_it_works(agent)
+    finally:
+        os.chown("/run/docker.sock", 0, 0)
+
+
 class TestClaude:
     @pytest.fixture
     def claude(self, home, project, model):
@@ -277,6 +297,9 @@ class TestClaude:
 
     def test_it_reaches_its_vendor(self, home, project):
         check_it_reaches_its_vendor(Claude, home, project)
+
+    def test_its_docker_recipe(self, docker, claude):
+        check_its_docker_recipe(claude, docker)
 
     def test_it_is_a_job_of_an_interactive_shell(self, online, home, project):
         claude, model = online, online.model
@@ -335,3 +358,7 @@ class TestOthers:
     @pytest.mark.parametrize("kind", [Codex, Gemini, Opencode], ids=lambda kind: kind.name)
     def test_it_reaches_its_vendor(self, kind, home, project):
         check_it_reaches_its_vendor(kind, home, project)
+
+    @pytest.mark.parametrize("kind", [Codex, Gemini, Opencode], ids=lambda kind: kind.name)
+    def test_its_docker_recipe(self, kind, docker, home, project, model):
+        check_its_docker_recipe(kind(home, project, model), docker)

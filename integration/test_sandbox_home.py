@@ -225,16 +225,20 @@ def test_a_preset_gives_its_key_its_seeds_and_a_kept_home(desk):
     desk.on_path(".local/bin")
     settings = desk.home.write(".claude/settings.json", '\ufeff{\r\n"model": "mine", // why\r\n"env": {"MY_API_KEY": "%s"}}' % SECRET)
     skill = desk.home.write(".claude/skills/a/SKILL.md", "first")
+    desk.home.write(".claude.json", json.dumps({"theme": "dark", "primaryApiKey": SECRET}))
     desk.home.expect(".claude/*")
     desk.env |= {"ANTHROPIC_API_KEY": "made-up", "OPENAI_API_KEY": "other"}
     claude = lambda script, *flags: desk.cli("sandbox", *flags, "claude", script)
     result = claude("echo $ANTHROPIC_API_KEY ${OPENAI_API_KEY-none}; cat ~/.claude/settings.json")
     assert result.lines[0] == "made-up none" and json.loads("".join(result.lines[1:])) == {"model": "mine", "env": {}}
     assert result.err.count("\n") == 0 and "api.anthropic.com" in result.err and "ANTHROPIC_API_KEY" in result.err
+    assert json.loads(claude("cat ~/.claude.json").out) == {"theme": "dark"}
     claude("echo inside >~/.claude/settings.json")
     skill.write_text("second")
     settings.write_text("{}")
     assert claude("cat ~/.claude/settings.json ~/.claude/skills/a/SKILL.md").lines == ["inside", "second"]
+    desk.env["ANTHROPIC_API_KEY"] = SECRET
+    assert claude("echo $ANTHROPIC_API_KEY", "--set", "hide_secrets=true").lines == [SECRET]
     assert claude("echo ${ANTHROPIC_API_KEY-none}", "--no-preset").lines == ["none"]
 
 

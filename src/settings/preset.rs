@@ -142,12 +142,11 @@ impl Preset {
     }
 
     /// Gives what the profile `nested` does, unless the user has chosen seccomp's or Landlock's rules.
-    /// Returns whether it did.
+    /// Returns whether the container has it.
     pub fn allow_inner_sandbox(settings: &mut Settings) -> bool {
-        let allows = !settings.has_chosen_confinement && settings.seccomp == ProfileName::Chrome;
-        if allows {
+        if !settings.has_chosen_confinement && settings.seccomp == ProfileName::Chrome {
             (settings.seccomp, settings.landlock) = (ProfileName::Nested, Landlock::Off);
         }
-        allows
+        settings.seccomp == ProfileName::Nested && settings.landlock == Landlock::Off
     }
 }

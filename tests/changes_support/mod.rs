@@ -27,7 +27,7 @@ pub fn with_mounts(test: impl FnOnce()) {
         return test();
     }
     let name = std::thread::current().name().unwrap().to_owned();
-    let is_root = nix::unistd::geteuid().is_root();
+    let is_root = rustix::process::geteuid().is_root();
     for flags in if is_root {
         &["-Urm", "-m"][..]
     } else {
@@ -122,7 +122,7 @@ impl World {
         rustix::mount::move_mount(mount.as_fd(), "", rustix::fs::CWD, &view, flags).unwrap();
         drop(mount);
         let outcome = act(&view);
-        rustix::mount::unmount(&view, rustix::mount::UnmountFlags::empty()).unwrap();
+        nix::mount::umount(&view).unwrap();
         overlay.release().unwrap();
         outcome
     }

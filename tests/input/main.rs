@@ -52,15 +52,16 @@ fn damage(mut bytes: Vec<u8>, dice: u64) -> Vec<u8> {
 
 const VALUES: &str = "true,false,off,best-effort,required,writable,read-only,hidden,as-is,auto,chrome,\
     strict,nested,service,agent,permissive,offline,fixed,hash,/,/etc,/workspace/a,CHOWN,SYS_ADMIN,\
-    a.test,192.0.2.1, TRUE ,";
+    a.test,192.0.2.1,public,claude,codex,5432, TRUE ,";
 
 fn assignments(most: usize) -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
     static VALID: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
         let keys = SETTINGS.iter().map(|setting| setting.key);
         let all = keys.flat_map(|key| VALUES.split(',').map(move |value| (key, value)));
         all.filter(|(key, value)| {
+            let is_known = *key != "presets" || ["claude", "codex"].contains(value);
             let value = settings::Value::Text((*value).into());
-            Settings::default().set(key, &value).is_ok()
+            is_known && Settings::default().set(key, &value).is_ok()
         })
         .collect()
     });

@@ -372,7 +372,7 @@ fn a_bad_key_or_value_is_refused_in_every_source_with_the_valid_ones() {
         ("other_mounts", "", "read-only, hidden, as-is"),
         ("map_owner", "2", "auto, true, false"),
         ("protect_git", "nope", "true, false"),
-        ("network", "none", "permissive, strict, offline"),
+        ("network", "none", "permissive, public, strict, offline"),
         (
             "seccomp",
             "own.json",

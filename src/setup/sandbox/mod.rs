@@ -131,6 +131,11 @@ impl Sandbox {
             }
             for key in &preset.keys {
                 opened.extend(environment.add(key)?.then(|| key.clone()));
+                // With a placeholder in its place, the agent could not work at all.
+                builder
+                    .settings
+                    .hide_secrets_passthrough_vars
+                    .push(key.clone());
             }
         }
         let ssh_agent = builder.add_ssh_agent(&mut environment)?;

@@ -99,13 +99,12 @@ pub fn add_git(view: &mut View, project: &Source, machine: &Machine) {
         Some(files::clean(state.join(line)))
     };
     if let (Some(own), Some(common)) = (&own, holder.path.parent()) {
-        if work_tree_of(own) != Some(project.path.join(".git")) {
+        let is_a_repository = !own.starts_with(&project.path) && common.join("objects").is_dir();
+        if !is_a_repository || work_tree_of(own) != Some(project.path.join(".git")) {
             return;
         }
         view.distrust(common);
-        if !common.starts_with(&project.path) {
-            view.add(common, Item::writable(common, GIT_DIRECTORY));
-        }
+        view.add(common, Item::writable(common, GIT_DIRECTORY));
     }
     let states = fs::read_dir(&holder.path).into_iter().flatten().flatten();
     for state in states.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())) {

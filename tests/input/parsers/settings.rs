@@ -91,6 +91,7 @@ fn freedoms(settings: &Settings, values: &[String]) -> Vec<String> {
         file => steps(file, 1),
     }
     all.extend(settings.capabilities.iter().map(|it| it.to_string()));
+    all.extend(settings.host_ports.iter().map(|it| format!("port {it}")));
     let paths = settings.writable.iter().chain(&settings.tool_dirs);
     all.extend(paths.map(|path| format!("write {path:?}")));
     for value in values {
@@ -105,6 +106,12 @@ fn freedoms(settings: &Settings, values: &[String]) -> Vec<String> {
         let sees = !settings.hidden.iter().any(|path| path == Path::new(value));
         let acts = [
             ("reach", reaches),
+            (
+                "reach if private",
+                reaches
+                    && (settings.network == NetworkMode::Permissive
+                        || named(&settings.allowed_ips)),
+            ),
             ("see", sees),
             ("run", !named(&settings.deny_exec)),
         ];
