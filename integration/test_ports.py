@@ -74,9 +74,10 @@ def test_a_taken_or_bad_port_is_refused_by_name(desk, database):
     for flags, cause in [
         (["--publish", database], f"port {database} of the host is taken"),
         (["--publish", "80"], "port 80 of the host: permission denied"),
+        (["--network", "host", "--publish", "1:2"], "1:2 cannot"),
         (["--publish", "70000"], "not a port"),
         (["--publish", "3000", "--host-port", "3000"], "port 3000 cannot both"),
     ]:
         refused = desk.run("echo started", *flags, check=False)
-        assert refused.out == "" and cause in refused.err
+        assert refused.out == "" and cause in refused.err and "went away" not in refused.err
     assert desk.cli("list", "-q").out == ""

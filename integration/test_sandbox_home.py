@@ -17,6 +17,7 @@ PLANTED = """.ssh/id_ed25519 .aws/credentials .netrc .npmrc .git-credentials .ba
     .local/bin/secrets.sh .local/bin/clients/key .local/lib/api-token .local/share/keyrings/login .local/share/uv/credentials/a.toml
     .local/share/uv/tools/ruff/uv-receipt.toml miniforge/.condarc miniforge/conda-meta/history miniforge/pkgs/urls.txt
     miniforge/envs/ml/conda-meta/state .linuxbrew/etc/npmrc .linuxbrew/var/db/data go/src/app/.env .config/go/env
+    go/pkg/mod/cache/vcs/a/config .cargo/registry/index/a/.git/FETCH_HEAD
     work/other/config/master.key .npm-global/etc/npmrc""".split()
 
 
@@ -175,7 +176,7 @@ def test_mount_and_env(desk):
     desk.home.expect("out put/new")
     desk.env["MY_KEY"] = SECRET
     script = 'cat ~/notes/a,b; ! touch ~/notes/new; touch ~/out\\ put/new; echo "$MY_KEY $LIST ${UNSET-none}"; ps -eo args= | grep -c "planted[4]" || true'
-    result = desk.run(script, "--mount", "~/notes", "--mount=../../out put:RW", "--env", "MY_KEY", "--env", "LIST=a,b=c", "--env", "UNSET")
+    result = desk.run(script, "--mount", "~/notes", "--mount=../../out put:RW", "--mount=~/out put", "--env", "MY_KEY", "--env", "LIST=a,b=c", "--env", "UNSET")
     assert result.lines == ["note", f"{SECRET} a,b=c none", "0"]
     reports = (Path(desk.env["CONSTRUCT_RUNC_DATA"]) / "reports.jsonl").read_text()
     assert "MY_KEY" in reports and SECRET not in reports and "a,b=c" not in reports
@@ -184,7 +185,7 @@ def test_mount_and_env(desk):
 @pytest.mark.parametrize(
     ("mount", "cause"),
     [("~/missing", "no such file"), ("~", "home"), ("/", "too much"), ("/tmp", "too much"), ("~/.config", ".config/gh"),
-     ("/usr/local:rw", "system directory"), ("~/.claude:rw", "--keep-home"), ("/dev/null", "device"), ("/usr:/mnt", "its own path")],
+     ("/usr/local:rw", "system directory"), ("~/.claude:rw", "--keep-home"), ("~/.config/gh:rw", "credentials"), ("/dev/null", "device"), ("/usr:/mnt", "its own path")],
 )  # fmt: skip
 def test_a_mount_is_refused_by_name(desk, mount, cause):
     desk.home.mkdir(".config/gh")
@@ -278,6 +279,7 @@ def test_the_remedies_of_why_are_flags_of_sandbox(desk):
 
     assert flags_for("example.test") == ["--allow", "example.test"]
     assert flags_for("localhost:5432") == ["--host-port", "5432"]
+    assert flags_for(notes / "new") == ["--mount", f"{notes}:rw"]
     reading = flags_for(notes / "file")
     assert desk.run(f"cat {notes}/file", *reading).out == "note"
     desk.run(f"touch {notes}/new", *flags_for(notes / "new", "--mount", notes))
@@ -318,3 +320,26 @@ def test_links_through_run_are_there(desk):
     finally:
         for path in ("/run/system", "/etc/store"):
             shutil.rmtree(path)
+
+
+def test_nothing_that_is_made_beside_the_project_looks_saved_and_is_lost(desk):
+    desk.project.git_init()
+    desk.project.expect(".git/*")
+    for flags in ([], ["--keep-home"]):
+        assert "Read-only" in desk.run("touch ../beside", *flags, check=False).err
+    for flags, tree in (([], "~/a"), ([], "/tmp/b"), (["--keep-home"], "~/c")):
+        told = desk.run(f"git worktree add -q {tree}; echo hours >{tree}/work; git init -q /tmp/scratch", *flags).err
+        [line] = [line for line in told.splitlines() if "work tree" in line]
+        assert (Path(line.split(" it is at ")[1]) / "work").read_text() == "hours\n"
+    assert desk.run("true", "--keep-home").err == ""
+
+
+def test_a_shared_temporary_directory_is_no_project(desk):
+    for directory in ("/tmp", "/var/tmp"):
+        assert "other programs" in desk.run("true", cwd=directory, check=False).err
+
+
+def test_a_kept_home_shows_nothing_of_earlier_runs_under_hide_secrets(desk):
+    desk.run("touch ~/transcript", "--keep-home")
+    desk.run("! test -e ~/transcript", "--keep-home", "--set", "hide_secrets=true")
+    desk.run("test -e ~/transcript", "--keep-home")

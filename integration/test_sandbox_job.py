@@ -233,3 +233,9 @@ def test_the_next_sandbox_removes_a_killed_one_and_no_other(project):
         execute([AGENT, "sandbox", "true"], user=OWNER, cwd=project)
         assert listing() == before and processes("sleep 616")
         living.terminate()
+
+
+def test_line_ends_are_translated_for_others_unless_the_command_turns_that_off(shell):
+    shell.send(f"(sleep .5; echo o''ther) & {SANDBOX} sh -c 'echo o\"\"urs; sleep 1; stty -opost; printf \"b\"are\\\\nend; sleep .3'")
+    for text in ("ours\r\n", "other\r\n", "bare\nend"):
+        shell.until(text)

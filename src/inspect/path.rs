@@ -10,6 +10,7 @@ use super::Subject;
 use super::answer::Answer;
 use super::remedy::Remedies;
 use crate::plan::{Access, Action, Attempt, Grant, Key, Origin, Place, Step};
+use crate::policy::entry::is_in_a_credential_store;
 use crate::policy::mode_lets;
 use crate::policy::system::is_system_directory;
 use crate::support::escape::shell_word;
@@ -85,18 +86,8 @@ pub fn answer(question: &str, subject: &Subject) -> Result<Answer> {
             .reasons
             .push("sockets there can be connected to".into());
     }
-    let is_the_hosts = matches!(place.origin, Origin::Host | Origin::Kernel);
-    if subject.settings.is_sandbox()
-        && subject.root.is_some()
-        && found.is_none()
-        && !is_the_hosts
-        && path.exists()
-    {
-        (answer.allowed, answer.verdict) = (false, "hidden".into());
-        answer
-            .reasons
-            .push("the host has it, but it is neither in the project nor one of your tools".into());
-        answer.remedy = Remedies::set(Key::Mounts, path.display());
+    if subject.settings.is_sandbox() && !matches!(place.origin, Origin::Host | Origin::Kernel) {
+        tell_of_what_the_host_has(&mut answer, &path, subject);
     }
     tell_of_secrets(&mut answer, &path, subject);
     // A host mount that is opened gets its owner mapped, so today's owner says nothing yet.
@@ -178,13 +169,36 @@ pub fn remedy(target: &Path, subject: &Subject) -> Remedies {
     }
 }
 
+/// Whoever asks about a path of the host's means that one, and not what a sandbox could make at its place.
+fn tell_of_what_the_host_has(answer: &mut Answer, path: &Path, subject: &Subject) {
+    let existing = path.ancestors().find(|it| it.exists());
+    let Some(existing) = existing.filter(|it| subject.root.is_some() && subject.stat(it).is_none())
+    else {
+        return;
+    };
+    (answer.allowed, answer.verdict) = (false, "hidden".into());
+    answer.reasons = vec![format!(
+        "the host has {}, but it is neither in the project nor one of your tools",
+        existing.display()
+    )];
+    answer.remedy = if is_in_a_credential_store(path) {
+        Remedies::advice(
+            "it is a credential, so pass only what is needed: --ssh-agent for SSH, or --env for a token",
+        )
+    } else {
+        let mode = if existing == path { "" } else { ":rw" };
+        Remedies::set(Key::Mounts, format!("{}{mode}", existing.display()))
+    };
+}
+
 /// A sandbox has no image, and its paths are the host's.
 fn remedy_in_sandbox(target: &Path, place: &Place) -> Option<Remedies> {
     let is_the_root = place.origin == Origin::Image && place.asked == Access::Writable;
     if !is_the_root && (place.asked != Access::ReadOnly || place.origin == Origin::Kernel) {
         return None;
     }
-    let existing = target.ancestors().find(|it| it.exists())?;
+    let mounted = (place.origin == Origin::Host).then_some(place.path.as_path());
+    let existing = mounted.or_else(|| target.ancestors().find(|it| it.exists()))?;
     Some(if is_system_directory(existing) {
         Remedies::advice("sandbox writes no system directory; change it on the host")
     } else {

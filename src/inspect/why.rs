@@ -122,6 +122,7 @@ fn host(name: &str, subject: &Subject) -> Result<Answer> {
         answer
             .reasons
             .push("a server on the host's loopback is not reached that way".into());
+        answer.verdict = "allowed, on its own loopback".into();
         answer.remedy = Remedies::set(Key::HostPorts, port);
     }
     if found.allowed {

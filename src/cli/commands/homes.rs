@@ -29,7 +29,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         KeptHome::of(&project).remove()?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut rows = vec![["PROJECT", "LAST USED", "SIZE", "HOME"].map(String::from)];
+    let mut rows = vec![["PROJECT", "LAST USED", "SIZE", "PLACE"].map(String::from)];
     rows.extend(KeptHome::all().iter().map(|home| {
         [
             home.project.display().to_string(),
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 .map(|it| time(it.into()))
                 .unwrap_or_default(),
             format!("{:.1} MB", home.size() as f64 / 1e6),
-            home.path().display().to_string(),
+            home.place.display().to_string(),
         ]
     }));
     print(table(&rows))

@@ -120,7 +120,7 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
         ..
     } = parent::create(&options, &plan, first)?;
     let attend = |job: Option<Job>, sandbox: &mut Sandbox| {
-        sandbox.serve()?;
+        sandbox.serve(&init)?;
         job.context("a sandbox is a job")?
             .attend(&init, || parent::start(&container, &init))
     };
@@ -130,7 +130,7 @@ pub fn run(args: Args, global: &Global) -> Result<ExitCode> {
     refused.retain(|refusal| !sandbox.needless_hosts.contains(&refusal.what));
     let overlay = container.state.overlay.clone();
     let destroyed = parent::lock_and_destroy(container);
-    drop(sandbox);
+    sandbox.finish();
     let conclusion = conclusion?;
     if !conclusion.is_success() || std::io::stderr().is_terminal() {
         tell_of(&refused);

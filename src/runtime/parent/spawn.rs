@@ -21,13 +21,14 @@ use crate::sys;
 
 /// A child that is setting itself up. It is killed unless it is [`Child::release`]d.
 pub struct Child {
+    /// It is dropped first, or the child would see the channel close and complain of that.
+    reaper: Reaper,
     pub process: Running,
     pub channel: Channel,
     /// The kernel refused to start it in its cgroup, so the runtime has to move it there.
     pub is_outside_cgroup: bool,
     /// It does nothing until it is told to proceed.
     pub is_waiting: bool,
-    reaper: Reaper,
 }
 
 struct Reaper(Option<Pid>);

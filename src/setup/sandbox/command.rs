@@ -67,6 +67,19 @@ pub fn candidates<'a>(
 pub fn on_host(name: &str, directories: &[PathBuf]) -> Result<PathBuf> {
     let (status, cause) = match candidates(name, directories).next() {
         Some(program) => return Ok(program),
+        None if name
+            .split('/')
+            .next()
+            .is_some_and(|start| start.contains('=')) =>
+        {
+            let variable = name.split('=').next().unwrap_or_default();
+            let message = format!("to set {variable}, write --env before it");
+            return Err(CannotRun {
+                status: 127,
+                message,
+            }
+            .into());
+        }
         None if name.contains('/') && Path::new(name).exists() => {
             (126, "it is not an executable file")
         }

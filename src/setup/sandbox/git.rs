@@ -45,6 +45,7 @@ impl Reading {
             std::env::var_os("GIT_CONFIG_GLOBAL").is_some() || configs.iter().any(|it| it.exists());
         let start = |git| {
             let mut command = Command::new(git);
+            command.env("HOME", &user.spelt_home);
             command.args(["config", "--list", "--null", "--show-scope"]);
             thread::Builder::new().spawn(move || command.output()).ok()
         };

@@ -1,5 +1,5 @@
-//! The homes that last, one for each project. Each is `homes/NAME/home` in the data directory, beside
-//! a link `project` that says whose it is.
+//! What is kept for each project, in `homes/NAME` of the data directory: its homes, the work trees that
+//! were rescued from its sandboxes, and a link `project` that says whose it is.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
@@ -13,7 +13,7 @@ use crate::support::{dirs, files};
 
 pub struct KeptHome {
     pub project: PathBuf,
-    place: PathBuf,
+    pub place: PathBuf,
 }
 
 fn store() -> PathBuf {
@@ -41,8 +41,22 @@ impl KeptHome {
         all
     }
 
-    pub fn path(&self) -> PathBuf {
-        self.place.join("home")
+    /// A run under `hide_secrets` must not find what an earlier one has seen, so it has a home apart.
+    pub fn home(&self, hides_secrets: bool) -> Result<PathBuf> {
+        self.directory(if hides_secrets {
+            "redacted-home"
+        } else {
+            "home"
+        })
+    }
+
+    /// Makes it if need be, and gives its path without links. Call `enter` first.
+    pub fn directory(&self, name: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = self.place.join(name);
+        if !path.exists() {
+            files::private_directory(&path)?;
+        }
+        Ok(files::real(&path)?.1)
     }
 
     /// Makes it if need be. It cannot be removed while the returned file is open.
@@ -57,9 +71,6 @@ impl KeptHome {
                 fs::read_link(link)? == self.project,
                 "it belongs to another project"
             );
-            if !self.path().exists() {
-                files::private_directory(&self.path())?;
-            }
             lock.set_modified(SystemTime::now())?;
             Ok(lock)
         };
@@ -74,7 +85,7 @@ impl KeptHome {
 
     /// The bytes that it takes on the disk.
     pub fn size(&self) -> u64 {
-        let entries = ignore::WalkBuilder::new(self.path())
+        let entries = ignore::WalkBuilder::new(&self.place)
             .standard_filters(false)
             .build();
         entries
@@ -92,10 +103,8 @@ impl KeptHome {
             lock.try_lock().is_ok(),
             "a sandbox is using the home of {project}"
         );
-        open_up(&self.path());
-        fs::remove_dir_all(self.path())
-            .and_then(|()| fs::remove_dir_all(&self.place))
-            .with_context(|| format!("remove {}", self.place.display()))
+        open_up(&self.place);
+        fs::remove_dir_all(&self.place).with_context(|| format!("remove {}", self.place.display()))
     }
 }
 

@@ -11,6 +11,7 @@ mod network;
 mod private;
 mod programs;
 mod project;
+mod rescue;
 mod seed;
 mod spec;
 mod ssh_agent;
@@ -38,6 +39,7 @@ use crate::policy::facts::Source;
 use crate::policy::host::Machine;
 use crate::settings::{ConfigFile, MapOwner, OtherMounts, Preset, Provided, Settings};
 use crate::spec::Config;
+use crate::support::process::Running;
 use crate::support::{error, files, logging};
 use bundle::Bundle;
 use environment::Environment;
@@ -72,7 +74,11 @@ pub struct Request<'a> {
 pub struct Sandbox {
     bundle: Bundle,
     ssh_agent: Option<SshAgent>,
-    _kept_home: Option<File>,
+    project: PathBuf,
+    home: PathBuf,
+    /// Its place on the host, and the lock on it.
+    kept_home: Option<(PathBuf, File)>,
+    watched: Vec<rescue::Watched>,
     pub needless_hosts: Vec<String>,
 }
 
@@ -94,8 +100,17 @@ impl Sandbox {
         &self.bundle.id
     }
 
-    /// Starts threads, so it comes after the container is made.
-    pub fn serve(&mut self) -> Result<()> {
+    /// Call it once the container has ended.
+    pub fn finish(self) {
+        self.watched
+            .iter()
+            .for_each(|it| it.rescue(&self.project, self.id()));
+    }
+
+    /// Call it between `create` and `start`, with the container's first process.
+    pub fn serve(&mut self, init: &Running) -> Result<()> {
+        let kept_at = self.kept_home.as_ref().map(|(place, _)| place.as_path());
+        self.watched = rescue::watch(&init.root()?, &self.home, kept_at);
         Ok(self.ssh_agent.take().map_or(Ok(()), SshAgent::serve)?)
     }
 
@@ -170,7 +185,10 @@ impl Sandbox {
             Self {
                 bundle,
                 ssh_agent,
-                _kept_home: kept_home,
+                project: project.path.clone(),
+                home: user.home.clone(),
+                kept_home,
+                watched: Vec::new(),
                 needless_hosts: presets
                     .into_iter()
                     .flat_map(|it| it.needless_hosts)
@@ -204,8 +222,8 @@ impl Builder<'_> {
         let view = &mut self.view;
         ["/tmp", "/var/tmp"]
             .iter()
-            .for_each(|it| view.add(Path::new(it), Item::Scratch(0o1777)));
-        view.add(&user.home, Item::Scratch(0o700));
+            .for_each(|it| view.add(Path::new(it), Item::TEMPORARY));
+        view.add(&user.home, Item::HOME);
         view::trace(&user.spelt_home, |_| true).inspect(|home| view.keep_links(home));
         view.add(
             &project.path,
@@ -236,6 +254,7 @@ impl Builder<'_> {
                 .filter(|path| self.view.is_system(path))
                 .collect();
             in_system.iter().for_each(|path| self.view.cover(path));
+            project::close_parent(&mut self.view, &project.path, &user.home);
             Ok(shown)
         })
     }
@@ -392,19 +411,19 @@ impl Builder<'_> {
         Ok(Some(agent))
     }
 
-    /// Returns the lock on the home, if it is a kept one.
+    /// Returns the home's place and the lock on it, if it is a kept one.
     fn make_home(
         &mut self,
         presets: &[Preset],
         has_hosts_network: bool,
         opened: &mut Vec<String>,
-    ) -> Result<Option<File>> {
+    ) -> Result<Option<(PathBuf, File)>> {
         let Self { user, bundle, .. } = *self;
         let lasts = self.settings.keep_home.unwrap_or(!presets.is_empty());
         let (directory, lock) = if lasts {
             let kept = KeptHome::of(&self.project.path);
             let lock = kept.enter()?;
-            let (_, directory) = files::real(&kept.path())?;
+            let directory = kept.home(self.settings.hide_secrets)?;
             self.view
                 .add(&user.home, Item::writable(&directory, KEPT_HOME));
             opened.push("a kept home".into());
@@ -452,6 +471,6 @@ impl Builder<'_> {
             has_hosts_network,
         }
         .furnish(home, lasts)?;
-        Ok(lock)
+        Ok(lock.map(|lock| (directory, lock)))
     }
 }

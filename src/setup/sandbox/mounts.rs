@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::project::SHARED;
 use super::view::{Item, View, trace};
 use crate::plan::{Access, Origin};
 use crate::policy::Host;
-use crate::policy::entry::{AGENT_STATE, CREDENTIAL_STORES};
+use crate::policy::entry::{AGENT_STATE, CREDENTIAL_STORES, is_in_a_credential_store};
 use crate::policy::facts::Kind;
 use crate::policy::host::Machine;
 use crate::policy::system::is_system_directory;
@@ -68,7 +69,7 @@ pub fn add(view: &mut View, entry: &str, home: &Path, machine: &Machine) -> Resu
         let held = kept_out.find(|it| it.starts_with(real) && it.exists())?;
         Some(format!("the directory that holds {}", held.display()))
     });
-    let is_temporary = ["/tmp", "/var/tmp"].iter().any(|it| real == Path::new(it));
+    let is_temporary = source.kind == Kind::Directory && source.mode & SHARED == SHARED;
     let broad = broad
         .or_else(|| home.starts_with(real).then(|| "your whole home".into()))
         .or_else(|| {
@@ -91,12 +92,18 @@ pub fn add(view: &mut View, entry: &str, home: &Path, machine: &Machine) -> Resu
         "it is an agent's own state, whose hooks run on the host; leave out :rw, or use --keep-home"
     );
 
+    ensure!(
+        !(is_writable && is_in_a_credential_store(real)),
+        "it holds credentials, beside settings that run commands on the host; leave out :rw"
+    );
+
     view.keep_links(&reached);
     if is_writable {
         view.distrust(real);
     }
-    // The project stays the project.
-    if !matches!(view.items.get(real), Some(Item::Bind { terms: None, .. })) {
+    // It may be in the project, or have been named with :rw before.
+    let is_there = view.is_writable(real) && (is_writable || view.items.contains_key(real));
+    if !is_there {
         view.add(
             real,
             Item::Bind {

@@ -9,6 +9,7 @@ use crate::settings::{NetworkMode, Preset, Settings};
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Network {
     /// Its own loopback only
+    #[value(alias = "offline")]
     None,
     /// The internet, without this machine and private ranges
     Public,
@@ -72,11 +73,23 @@ pub fn choose(
     settings: &mut Settings,
 ) -> Result<Vec<String>> {
     let has_rules = settings.network_rules()?.is_some();
+    ensure!(
+        allowed.is_empty() || asked != Some(Network::None),
+        "--allow contradicts --network none; leave one out"
+    );
     if let Some(Network::Host) = asked {
         ensure!(
             allowed.is_empty(),
             "--allow limits nothing beside --network host; leave one out"
         );
+        if let Some(port) = settings
+            .publish
+            .iter()
+            .chain(&settings.host_ports)
+            .find(|it| it.host != it.container)
+        {
+            bail!("under --network host each port is the host's own, so {port} cannot be relayed");
+        }
         ensure!(
             !has_rules,
             "--network host would go round the `network` setting and its lists; leave it out, or add --set network=permissive"

@@ -16,6 +16,9 @@ use crate::settings::Provided;
 use crate::support::escape::shell_word;
 use crate::support::{files, logging};
 
+/// The mode bits of /tmp and its like: anyone may write there, and remove only their own.
+pub const SHARED: u32 = 0o1002;
+
 /// The policy opens it if it points back at the project.
 const GIT_DIRECTORY: Provided = Provided {
     origin: Origin::Host,
@@ -25,7 +28,7 @@ const GIT_DIRECTORY: Provided = Provided {
 const OTHER_WORK_TREE: Provided = Provided {
     origin: Origin::Image,
     access: Access::ReadOnly,
-    reason: "the state of another work tree, which looks missing from here",
+    reason: "it belongs to another git work tree, which `git worktree prune` would take for deleted",
 };
 const STRANDED_ENVIRONMENT: Provided = Provided {
     origin: Origin::Image,
@@ -53,10 +56,13 @@ pub fn find(cwd: &Path, machine: &Machine) -> Result<Source> {
     };
     let has_credentials = policy::entry::is_in_a_credential_store(&project.path)
         .then(|| "where credentials are kept".to_owned());
+    let is_shared = (project.mode & SHARED == SHARED)
+        .then(|| "where other programs keep their sockets and files".to_owned());
     if let Some(what) = project
         .broad
         .clone()
         .or(is_system)
+        .or(is_shared)
         .or(has_credentials)
         .or_else(is_settings)
     {
@@ -135,5 +141,19 @@ pub fn guard_virtual_environment(view: &mut View, project: &Path) {
             ".venv is read-only, as its Python is not in the sandbox; if you trust the link .venv/bin/python, add --mount {}",
             shell_word(&prefix)
         ));
+    }
+}
+
+/// What is written to `..` would look saved, and go with the sandbox's home. So that fails instead,
+/// unless programs need to write there.
+pub fn close_parent(view: &mut View, project: &Path, home: &Path) {
+    if let Some(parent) = project.parent()
+        && let Ok(within) = parent.strip_prefix(home)
+        && within.file_name().is_some()
+        && !within.as_os_str().as_encoded_bytes().starts_with(b".")
+        && within != Path::new("go")
+        && !view.shows(parent)
+    {
+        view.add(parent, Item::MOUNT_POINTS);
     }
 }

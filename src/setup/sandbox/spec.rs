@@ -55,10 +55,9 @@ impl Draft<'_> {
         bundle.rootfs().join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// A tmpfs starts with what the rootfs has at its place.
-    fn scratch(&self, destination: &Path, mode: u32) -> Value {
+    fn tmpfs(&self, destination: &Path, options: &str) -> Value {
         let User { uid, gid, .. } = self.user;
-        let options = format!("nosuid,nodev,tmpcopyup,mode={mode:o},uid={uid},gid={gid}");
+        let options = format!("nosuid,nodev,uid={uid},gid={gid},{options}");
         let options: Vec<&str> = options.split(',').collect();
         json!({"destination": destination, "type": "tmpfs", "source": "tmpfs", "options": options})
     }
@@ -112,7 +111,7 @@ impl Draft<'_> {
                     settings.system_mounts.push(destination.clone());
                     (bind(source, destination, false), None)
                 }
-                Item::Scratch(mode) => (self.scratch(destination, *mode), None),
+                Item::Tmpfs(options) => (self.tmpfs(destination, options), None),
                 Item::Bind {
                     source,
                     is_writable,
@@ -142,7 +141,7 @@ impl Draft<'_> {
                 .extend(terms.map(|terms| (destination.clone(), terms)));
         }
         if caches > 0 {
-            mounts.insert(0, self.scratch(Path::new(LAYERS), 0o700));
+            mounts.insert(0, self.tmpfs(Path::new(LAYERS), "tmpcopyup,mode=700"));
         }
         Ok(mounts)
     }

@@ -117,14 +117,26 @@ pub fn add_all(view: &mut View, user: &User) -> Vec<&'static str> {
             if let Some(downloads) =
                 downloads.filter(|it| it.is_directory() && it.stat.st_uid == user.uid)
             {
-                view.add(
-                    &user.home.join(place).join(cache),
-                    Item::Cache(downloads.path),
-                );
+                add_cache(view, &user.home.join(place).join(cache), downloads.path);
             }
         }
     }
     variables
+}
+
+/// Go and Cargo keep git clones there, whose remotes may have a password in them.
+fn add_cache(view: &mut View, destination: &Path, source: PathBuf) {
+    let indexes = fs::read_dir(source.join("index"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let clones = indexes.map(|index| Path::new("index").join(index.file_name()).join(".git"));
+    for clone in clones.chain(["cache/vcs".into()]) {
+        if source.join(&clone).is_dir() {
+            view.add(&destination.join(clone), Item::EMPTY);
+        }
+    }
+    view.add(destination, Item::Cache(source));
 }
 
 fn add_part(view: &mut View, root: &Path, part: &str) {

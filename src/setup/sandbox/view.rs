@@ -22,8 +22,8 @@ pub const TOOL: Provided = Provided {
 pub enum Item {
     /// A part of the system, or a file of ours in its place.
     System(PathBuf),
-    /// A tmpfs with this mode.
-    Scratch(u32),
+    /// A tmpfs with these further options.
+    Tmpfs(&'static str),
     /// Without `terms`, it is the project.
     Bind {
         source: PathBuf,
@@ -37,6 +37,12 @@ pub enum Item {
 }
 
 impl Item {
+    /// These start with what the rootfs has at their place.
+    pub const HOME: Self = Self::Tmpfs("tmpcopyup,mode=700");
+    pub const TEMPORARY: Self = Self::Tmpfs("tmpcopyup,mode=1777");
+    pub const MOUNT_POINTS: Self = Self::Tmpfs("tmpcopyup,mode=755,ro");
+    pub const EMPTY: Self = Self::Tmpfs("mode=755");
+
     pub fn read_only(source: &Path, terms: Provided) -> Self {
         Self::Bind {
             source: source.into(),

@@ -1,5 +1,6 @@
 //! Reading and writing files with care for what a stranger may have put there.
 
+pub mod copy;
 pub mod tree;
 
 use std::fs::{self, File};

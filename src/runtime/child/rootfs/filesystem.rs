@@ -10,7 +10,7 @@ use nix::mount::MsFlags;
 use rustix::fs::{OFlags, ResolveFlags, XattrFlags};
 
 use super::root::Target;
-use super::{Rootfs, bind, copy};
+use super::{Rootfs, bind};
 use crate::plan::Outcome;
 use crate::spec::{Mount, non_empty};
 use crate::support::{files, mount_tree};
@@ -86,7 +86,7 @@ impl<'a> Rootfs<'a> {
         }
 
         if let Some(covered) = covered {
-            copy::contents(&covered, &open_directory()?).context("tmpcopyup")?;
+            files::copy::contents(&covered, &open_directory()?).context("tmpcopyup")?;
         }
         if filesystem == "mqueue"
             && let Some(label) = non_empty(label)

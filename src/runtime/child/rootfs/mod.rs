@@ -3,7 +3,6 @@
 
 mod bind;
 mod cgroup;
-mod copy;
 mod devices;
 mod filesystem;
 mod finish;

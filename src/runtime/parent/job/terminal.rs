@@ -40,6 +40,8 @@ pub struct Terminal {
     /// What was typed, and the container's terminal has no room for yet.
     typed: Vec<u8>,
     last_key: Option<u8>,
+    /// Whether the caller's terminal does so even while it is raw.
+    translates_line_ends: bool,
     /// When to look at the keyboard again, and whether a line was waiting at the last look.
     next_look: Option<(Instant, bool)>,
 }
@@ -88,6 +90,7 @@ impl Terminal {
             saved: None,
             typed: Vec::new(),
             last_key: None,
+            translates_line_ends: true,
             next_look: None,
         }))
     }
@@ -139,15 +142,26 @@ impl Terminal {
         };
         let mut raw = saved.clone();
         raw.make_raw();
-        if self.shares_screen() {
+        if self.translates_line_ends {
             raw.output_modes = saved.output_modes;
         }
         termios::tcsetattr(&self.keyboard, OptionalActions::Now, &raw).is_ok()
     }
 
-    /// Whether other programs write there too, and expect their line ends to be translated.
-    fn shares_screen(&self) -> bool {
-        self.saved.is_none() || !self.streams[1]
+    /// Other programs may write to the caller's screen too, and expect it to translate their line ends.
+    /// So it stops only while the command has its own terminal do none.
+    fn follow_output_modes(&mut self) {
+        let translating = OutputModes::OPOST | OutputModes::ONLCR;
+        let inner = self
+            .master
+            .as_ref()
+            .and_then(|it| termios::tcgetattr(it).ok());
+        let wanted =
+            !self.streams[1] || inner.is_none_or(|it| it.output_modes.contains(translating));
+        if self.saved.is_some() && wanted != self.translates_line_ends {
+            self.translates_line_ends = wanted;
+            self.resume();
+        }
     }
 
     /// Gives the keyboard back. Returns whether we had it.
@@ -241,7 +255,7 @@ impl Terminal {
     }
 
     /// Shows one piece of output, and returns whether there was any.
-    fn show(&self) -> bool {
+    fn show(&mut self) -> bool {
         let mut buffer = [0; 8192];
         let Some(Ok(length @ 1..)) = self
             .master
@@ -251,7 +265,8 @@ impl Terminal {
             return false;
         };
         let mut output = buffer[..length].to_vec();
-        if self.shares_screen() {
+        self.follow_output_modes();
+        if self.saved.is_none() || self.translates_line_ends {
             output.dedup_by(|next, kept| {
                 let is_line_end = (*kept, *next) == (b'\r', b'\n');
                 *kept = if is_line_end { b'\n' } else { *kept };

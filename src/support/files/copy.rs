@@ -1,4 +1,4 @@
-//! `tmpcopyup`: fills a new tmpfs with what it covers.
+//! Copies a stranger's tree into an empty directory, with its owners and modes, following no link.
 
 use std::ffi::CStr;
 use std::fs::File;
