@@ -343,3 +343,14 @@ def test_a_kept_home_shows_nothing_of_earlier_runs_under_hide_secrets(desk):
     desk.run("touch ~/transcript", "--keep-home")
     desk.run("! test -e ~/transcript", "--keep-home", "--set", "hide_secrets=true")
     desk.run("test -e ~/transcript", "--keep-home")
+
+
+def test_a_programs_own_libraries_come_along_and_nothing_beside_them(desk):
+    desk.home.write("built/notes", SECRET)
+    desk.home.host("""mkdir bin built/deep
+        echo 'int deep(void) { return 40; }' | gcc -shared -fPIC -xc - -o built/deep/libdeep.so.1 -Wl,-soname,libdeep.so.1
+        echo 'int deep(void); int near(void) { return deep() + 2; }' |
+            gcc -shared -fPIC -xc - -xnone built/deep/libdeep.so.1 -o built/libnear.so -Wl,-rpath,"$PWD/built/deep"
+        echo 'int near(void); int main(void) { return near(); }' | gcc -xc - -o bin/tool -Lbuilt -lnear -Wl,-rpath,'$ORIGIN/../built'""")
+    desk.on_path("bin")
+    assert desk.run("tool || echo $?; ls ~/built").lines == ["42", "deep", "libnear.so"]

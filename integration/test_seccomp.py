@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 from lab import AGENT, NESTED, OFF, OWNER, SOURCE, STRICT, execute, runtime_with
@@ -165,7 +166,7 @@ def test_an_image_cannot_allow_a_call_and_a_misspelt_one_is_refused(bundle):
 def test_a_32bit_program_is_told_its_setting(project):
     # The C library is also a program, which prints its version.
     refused = sandbox(project, "/usr/lib32/libc.so.6")
-    assert refused.code == 128 + 31
+    assert refused.code == -signal.SIGSYS
     setting = re.search(r"is a 32-bit program; to let it run, set (\S+)", refused.err)[1]
     allowed = sandbox(project, "/usr/lib32/libc.so.6", flags=["--set", setting])
     assert (allowed.code, allowed.err) == (0, "") and "GNU C Library" in allowed.out

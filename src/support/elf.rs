@@ -1,10 +1,15 @@
-//! Tells from a program's first bytes which processor it is for.
+//! Tells of a program which processor it is for, and which libraries of its own it loads.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH, SHT_DYNAMIC};
+use elf::endian::NativeEndian;
+
+pub const MAGIC: &[u8] = b"\x7fELF";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Architecture {
@@ -37,7 +42,7 @@ pub fn architecture(path: &Path, open: impl Fn(&Path) -> Option<File>) -> Option
             .next()?;
         bytes = head(Path::new(OsStr::from_bytes(interpreter)))?;
     }
-    if !bytes.starts_with(b"\x7fELF") {
+    if !bytes.starts_with(MAGIC) {
         return None;
     }
     Some(match u16::from_le_bytes([bytes[18], bytes[19]]) {
@@ -45,4 +50,35 @@ pub fn architecture(path: &Path, open: impl Fn(&Path) -> Option<File>) -> Option
         machine if machine == MACHINES[1] => Architecture::Compat,
         _ => Architecture::Foreign,
     })
+}
+
+/// Each path at which the loader looks for a library of `file` because of its `RUNPATH`.
+/// `origin` is the directory that holds it.
+pub fn own_libraries(file: File, origin: &Path) -> Option<Vec<PathBuf>> {
+    let mut file = elf::ElfStream::<NativeEndian, _>::open_stream(file).ok()?;
+    let entries: Vec<_> = file.dynamic().ok()??.iter().collect();
+    let offsets = |tags: &'static [i64]| {
+        let tagged = entries.iter().filter(|entry| tags.contains(&entry.d_tag));
+        tagged.map(|entry| entry.d_val() as usize)
+    };
+    let search_path = offsets(&[DT_RUNPATH, DT_RPATH]).next()?;
+    let sections = file.section_headers();
+    let dynamic = sections
+        .iter()
+        .find(|section| section.sh_type == SHT_DYNAMIC)?;
+    let strings = *sections.get(dynamic.sh_link as usize)?;
+    let strings = file.section_data_as_strtab(&strings).ok()?;
+    let origin = origin.to_str()?;
+    let directories = strings
+        .get(search_path)
+        .ok()?
+        .replace("${ORIGIN}", origin)
+        .replace("$ORIGIN", origin);
+    let names = offsets(&[DT_NEEDED]).filter_map(|offset| strings.get(offset).ok());
+    let places = names.flat_map(|name| {
+        directories
+            .split(':')
+            .map(move |it| Path::new(it).join(name))
+    });
+    Some(places.filter(|place| place.is_absolute()).collect())
 }

@@ -56,7 +56,8 @@ impl Launch<'_> {
 
         // This much is done while systemd starts the unit, or else while the child begins to mount.
         let starting = self.container.cgroup_mut()?.ask_for_unit(pid, &limits)?;
-        maker.map(Maker::make_and_send).transpose()?;
+        let sent = maker.map(Maker::make_and_send).transpose();
+        sent.map_err(|failure| child.explain(failure))?;
         let broker = Broker::new(plan, &child.process)?;
         self.release(&mut child, &namespaces, starting)?;
         // The child would stand still if it had to ask during the next steps.

@@ -208,15 +208,20 @@ impl Child {
         }
     }
 
-    /// If the child has already failed, its reason is better than "broken pipe".
     pub fn proceed(&mut self) -> Result<()> {
-        self.channel.proceed().or_else(|failure| {
-            if self.channel.has_message() {
-                self.next(None).and(Err(failure))
-            } else {
-                Err(failure)
-            }
-        })
+        self.channel
+            .proceed()
+            .map_err(|failure| self.explain(failure))
+    }
+
+    /// If the child has already failed, its reason is better than "broken pipe".
+    pub fn explain(&mut self, failure: anyhow::Error) -> anyhow::Error {
+        if self.channel.has_message()
+            && let Err(reason) = self.next(None)
+        {
+            return reason;
+        }
+        failure
     }
 
     fn death(&mut self) -> anyhow::Error {

@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 
 use super::toolchains::{add_installation, is_installation, suggests_a_secret};
 use super::view::{Reached, TOOL, View};
 use crate::policy::Host;
 use crate::policy::host::Machine;
-use crate::support::files;
+use crate::support::{elf, files};
 
 /// The distribution's links stay within the system, and are too many to read at each start.
 const OF_THE_DISTRIBUTION: [&str; 5] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix"];
@@ -189,16 +189,43 @@ impl Programs<'_> {
         }
     }
 
-    /// Shows a script's interpreter, and the programs that a short wrapper names by their whole path.
-    fn add_named_by(&mut self, script: &Path, size: u64) {
+    /// Shows what a program needs in order to start.
+    fn add_named_by(&mut self, program: &Path, size: u64) {
         let mut start = [0; WRAPPER];
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let read = rustix::fs::open(script, flags, Mode::empty())
-            .and_then(|file| rustix::io::read(file, &mut start))
-            .ok();
-        let Some(text) = read.and_then(|length| start[..length].strip_prefix(b"#!")) else {
+        let Some((file, length)) = read_start(program, &mut start) else {
             return;
         };
+        if let Some(text) = start[..length].strip_prefix(b"#!") {
+            self.add_run_by(text, size);
+        } else if start.starts_with(elf::MAGIC) {
+            let origin = program.parent().unwrap_or(program);
+            let places = elf::own_libraries(file, origin).unwrap_or_default();
+            places
+                .iter()
+                .for_each(|place| self.add_shared_library(place));
+        }
+    }
+
+    fn add_shared_library(&mut self, place: &Path) {
+        let mut start = [0; elf::MAGIC.len()];
+        if let Some(library) = self
+            .view
+            .reach(place)
+            .filter(|it| it.kind() == FileType::RegularFile)
+            && read_start(&library.path, &mut start).is_some()
+            && start == elf::MAGIC
+            && self.view.show(&library, TOOL)
+            && library
+                .path
+                .parent()
+                .is_some_and(|it| self.view.trust.holds(it))
+        {
+            self.add_named_by(&library.path, 0);
+        }
+    }
+
+    /// Shows a script's interpreter, and the programs that a short wrapper names by their whole path.
+    fn add_run_by(&mut self, text: &[u8], size: u64) {
         let runs_something = |(number, line): &(usize, &[u8])| {
             let is_exec = || {
                 line.split(|byte| !byte.is_ascii_alphabetic())
@@ -223,6 +250,13 @@ impl Programs<'_> {
             }
         }
     }
+}
+
+fn read_start(path: &Path, start: &mut [u8]) -> Option<(fs::File, usize)> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = rustix::fs::open(path, flags, Mode::empty()).ok()?;
+    let length = rustix::io::read(&file, start).ok()?;
+    Some((file.into(), length))
 }
 
 fn is_odd(name: &OsStr) -> bool {
