@@ -107,7 +107,13 @@ impl Entry {
         let origin = match mount.filesystem.as_str() {
             _ if policy.settings.system_mounts.contains(&destination) => Origin::Image,
             _ if mount.is_bind() => {
-                let mut found = host.source(&mount.source).with_context(|| {
+                let found = match provided {
+                    Some(terms) if terms.origin != Origin::Host => {
+                        host.narrow_source(&mount.source)
+                    }
+                    _ => host.source(&mount.source),
+                };
+                let mut found = found.with_context(|| {
                     format!(
                         "mount {} at {}",
                         mount.source.display(),

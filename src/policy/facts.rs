@@ -14,6 +14,11 @@ use crate::support::kernel::{KernelVersion, NamespaceLimit};
 pub trait Host {
     /// The host file that a mount names.
     fn source(&self, path: &Path) -> Result<Source>;
+    /// The same, for one that is known not to be broad. It spares reading a directory.
+    fn narrow_source(&self, path: &Path) -> Result<Source> {
+        self.source(path)
+    }
+
     /// A file within `directory`, unless it is missing or a link leads out.
     fn beneath(&self, directory: &Source, relative: &Path) -> Option<Source>;
     /// The container engine's socket that `source` is or holds.

@@ -191,7 +191,12 @@ impl Mount {
         Self::with_options("tmpfs", Path::new("tmpfs"), destination, options)
     }
 
-    fn with_options(filesystem: &str, source: &Path, destination: &Path, options: &[&str]) -> Self {
+    pub fn with_options(
+        filesystem: &str,
+        source: &Path,
+        destination: &Path,
+        options: &[&str],
+    ) -> Self {
         let mut mount = Self {
             destination: destination.into(),
             source: source.into(),

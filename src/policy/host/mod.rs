@@ -105,16 +105,7 @@ impl Machine {
     }
 
     fn describe(&self, file: &OwnedFd, path: PathBuf) -> Result<Source> {
-        let stat = rustix::fs::fstat(file)?;
-        let mut source = Source {
-            path,
-            id: FileId::from(&stat),
-            kind: kind(&stat),
-            uid: stat.st_uid,
-            gid: stat.st_gid,
-            mode: stat.st_mode,
-            ..Source::default()
-        };
+        let mut source = examine(file, path)?;
         if source.kind == Kind::Directory {
             let listing = listing::Listing::of(&source.path);
             self.broad.mark(&mut source, &listing, &self.lookups);
@@ -122,6 +113,19 @@ impl Machine {
         }
         Ok(source)
     }
+}
+
+fn examine(file: &OwnedFd, path: PathBuf) -> Result<Source> {
+    let stat = rustix::fs::fstat(file)?;
+    Ok(Source {
+        path,
+        id: FileId::from(&stat),
+        kind: kind(&stat),
+        uid: stat.st_uid,
+        gid: stat.st_gid,
+        mode: stat.st_mode,
+        ..Source::default()
+    })
 }
 
 fn kind(stat: &Stat) -> Kind {
@@ -137,6 +141,11 @@ impl Host for Machine {
     fn source(&self, path: &Path) -> Result<Source> {
         let (file, real) = files::real(path)?;
         self.describe(&file, real)
+    }
+
+    fn narrow_source(&self, path: &Path) -> Result<Source> {
+        let (file, real) = files::real(path)?;
+        examine(&file, real)
     }
 
     fn beneath(&self, directory: &Source, relative: &Path) -> Option<Source> {

@@ -16,7 +16,7 @@ use super::user::User;
 use super::view::{Item, View};
 use crate::plan::{Access, Origin};
 use crate::settings::{Provided, Settings};
-use crate::spec::{self, Config};
+use crate::spec::{self, Config, Mount};
 use crate::support::files;
 
 const COVER: Provided = Provided {
@@ -39,9 +39,9 @@ pub struct Draft<'a> {
     pub has_hosts_network: bool,
 }
 
-fn bind(source: &Path, destination: &Path, is_writable: bool) -> Value {
+fn bind(source: &Path, destination: &Path, is_writable: bool) -> Mount {
     let options = ["rbind", "rnodev", if is_writable { "rbind" } else { "rro" }];
-    json!({"destination": destination, "type": "bind", "source": source, "options": options})
+    Mount::with_options("bind", source, destination, &options)
 }
 
 /// Returns the caller's mask, and puts one in its place under which the inner user can read what we make.
@@ -55,11 +55,10 @@ impl Draft<'_> {
         bundle.rootfs().join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    fn tmpfs(&self, destination: &Path, options: &str) -> Value {
+    fn tmpfs(&self, destination: &Path, options: &str) -> Mount {
         let User { uid, gid, .. } = self.user;
         let options = format!("nosuid,nodev,uid={uid},gid={gid},{options}");
-        let options: Vec<&str> = options.split(',').collect();
-        json!({"destination": destination, "type": "tmpfs", "source": "tmpfs", "options": options})
+        Mount::tmpfs(destination, &options.split(',').collect::<Vec<_>>())
     }
 
     /// `home` is the directory that becomes the home. If it `lasts`, anything may be in the way there.
@@ -102,7 +101,7 @@ impl Draft<'_> {
     }
 
     /// Also tells `settings` what each mount is.
-    fn mounts(&self, settings: &mut Settings) -> Result<Vec<Value>> {
+    fn mounts(&self, settings: &mut Settings) -> Result<Vec<Mount>> {
         let (mut mounts, mut caches) = (Vec::new(), 0);
         let mut empty: BTreeMap<bool, PathBuf> = BTreeMap::new();
         for (destination, item) in &self.view.items {
@@ -146,7 +145,7 @@ impl Draft<'_> {
         Ok(mounts)
     }
 
-    fn overlay(&self, lower: &Path, destination: &Path, number: usize) -> Result<Value> {
+    fn overlay(&self, lower: &Path, destination: &Path, number: usize) -> Result<Mount> {
         let escaped = |path: &Path| {
             path.to_string_lossy()
                 .replace('\\', "\\\\")
@@ -167,9 +166,13 @@ impl Draft<'_> {
             options.push(format!("{kind}dir={}", escaped(&layer)));
         }
         options.extend(self.user.is_the_caller.then(|| "userxattr".into()));
-        Ok(
-            json!({"destination": destination, "type": "overlay", "source": "overlay", "options": options}),
-        )
+        let options: Vec<&str> = options.iter().map(String::as_str).collect();
+        Ok(Mount::with_options(
+            "overlay",
+            Path::new("overlay"),
+            destination,
+            &options,
+        ))
     }
 
     pub fn config(&self, process: Value, settings: &mut Settings) -> Result<Config> {
@@ -180,7 +183,6 @@ impl Draft<'_> {
         if let Some(standard) = spec["mounts"].as_array_mut() {
             standard.retain(|mount| mount["type"] != "cgroup" && mount["destination"] != "/sys");
             standard.push(json!({"destination": "/sys", "type": "sysfs", "source": "sysfs", "options": ["nosuid", "noexec", "nodev", "ro"]}));
-            standard.append(&mut self.mounts(settings)?);
         }
         let optional = [
             ("network", !self.has_hosts_network),
@@ -199,6 +201,8 @@ impl Draft<'_> {
             spec["linux"]["uidMappings"][0]["containerID"] = user.uid.into();
             spec["linux"]["gidMappings"][0]["containerID"] = user.gid.into();
         }
-        Config::new(serde_json::from_value(spec)?, &self.bundle.path)
+        let mut config = Config::new(serde_json::from_value(spec)?, &self.bundle.path)?;
+        config.mounts.append(&mut self.mounts(settings)?);
+        Ok(config)
     }
 }

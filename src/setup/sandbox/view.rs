@@ -141,7 +141,7 @@ impl View {
     }
 
     pub fn add(&mut self, destination: &Path, item: Item) {
-        // A spec cannot hold any other path.
+        // A plan cannot be saved with any other path.
         if destination.to_str().is_some() {
             self.items.insert(destination.into(), item);
         }
