@@ -89,6 +89,7 @@ impl Programs<'_> {
         // A toolchain's own directory has hundreds of programs, and only its links can lead out.
         let is_own = self.view.show(&directory, TOOL);
         let may_follow = self.view.trust.holds(path);
+        let is_system = self.view.is_system(path);
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
                 let leaves = |target: PathBuf| {
@@ -98,7 +99,7 @@ impl Programs<'_> {
                 if may_follow && fs::read_link(entry.path()).is_ok_and(leaves) {
                     self.add_program(&entry.path());
                 }
-            } else if !self.view.is_system(path) && (is_own || is_odd(&entry.file_name())) {
+            } else if !is_system && (is_own || is_odd(&entry.file_name())) {
                 match entry.metadata() {
                     Ok(found) if !belongs(&entry.file_name(), &found) => {
                         self.view.cover(&entry.path())
