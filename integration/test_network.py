@@ -261,8 +261,10 @@ def test_traffic_stops_with_the_helper(docker, world):
     names = ["http", "direct", "direct-udp"]
     expect(exec_in(container), None, names)
     reader = "import socket; socket.create_connection(('allowed.test', 25)).makefile().read()"
-    container.exec(f'python3 -c "{reader}" 2>/tmp/error || mv /tmp/error /tmp/ended', "-d")
-    wait_until(lambda: f"tcp {ALLOWED}" in world.seen(), "a lasting connection")
+    # The kernel closes some of these before the helper's table goes, and some after.
+    for n in range(3):
+        container.exec(f'python3 -c "{reader}" 2>/tmp/error{n} || mv /tmp/error{n} /tmp/ended{n}', "-d")
+        wait_until(lambda: f"tcp {ALLOWED}" in world.seen(), "a lasting connection")
 
     [helper] = helpers()
     os.kill(helper, signal.SIGKILL)
@@ -270,8 +272,9 @@ def test_traffic_stops_with_the_helper(docker, world):
     wait_until(lambda: len(tables(namespace)) == 1, "the helper's table to go")
     expect(exec_in(container), None, ["loopback"], names)
     assert world.seen() == []
-    wait_until(lambda: container.exec("test -e /tmp/ended", check=False).code == 0, "the connection to end")
-    assert "ConnectionResetError" in container.exec("cat /tmp/ended").out
+    ends = "cat /tmp/ended0 /tmp/ended1 /tmp/ended2"
+    wait_until(lambda: container.exec(ends, check=False).code == 0, "the connections to end")
+    assert container.exec(ends).out.count("ConnectionResetError") == 3
 
 
 def test_the_helper_is_confined_small_and_goes_with_the_container(docker):

@@ -122,6 +122,11 @@ impl Firewall {
         let mut strays = vec![when().leaves_by_loopback().accept()];
         strays.extend(LOOPBACK.map(|net| when().destination(net).discard()));
         batch.hooked_chain("strays", "filter", Hook::Postrouting, GATE, &strays);
+
+        // The kernel tracks and translates only while some rule needs it to. A dying helper can lose
+        // its table before its connections, whose resets must still be translated back to arrive.
+        let tracking = [when().replying(true).accept()];
+        batch.hooked_chain("translation", "nat", Hook::Output, REDIRECT, &tracking);
     }
 
     fn redirect(&self, batch: &mut Batch, rules: &Rules, lists: &Lists, endpoints: &Endpoints) {
